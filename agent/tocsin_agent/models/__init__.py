@@ -1,0 +1,1 @@
+"""Checking, loading and running model files."""

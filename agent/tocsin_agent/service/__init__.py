@@ -1,0 +1,1 @@
+"""The running service: its loop, its stored state and its control socket."""

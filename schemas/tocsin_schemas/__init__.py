@@ -1,0 +1,1 @@
+"""The config, the model card and the messages, as typed structs."""

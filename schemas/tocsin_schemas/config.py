@@ -1,0 +1,165 @@
+"""The agent's config file."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tocsin_schemas import limits
+from tocsin_schemas.connections import Scada, Seconds, Source
+from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.messages import Priority
+
+Rows = Annotated[int, Meta(ge=1)]
+_NAME = re.compile(r"\w[\w .-]{0,63}")
+
+
+class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Tag(Table, frozen=True, kw_only=True):
+    """Where one tag comes from, if not from the unit's source and address."""
+
+    source: str | None = None
+    address: str | None = None
+
+
+class Fault(Table, frozen=True, kw_only=True):
+    """How one fault is shown. The delays, in rows, replace the model's."""
+
+    priority: Priority = "medium"
+    hint: str = ""
+    on_delay: Rows | None = None
+    off_delay: Rows | None = None
+
+
+class Suppress(Table, frozen=True, kw_only=True):
+    """No alarms while a plant-state tag is below, above or equal to a value."""
+
+    tag: str
+    below: float | None = None
+    above: float | None = None
+    equals: float | None = None
+    settle: Annotated[float, Meta(ge=0, le=1e9)] = 0
+    """Seconds for which suppression lasts after the plant runs again."""
+
+    def __post_init__(self) -> None:
+        if self.below is None and self.above is None and self.equals is None:
+            raise ValueError("give `below`, `above` or `equals`")
+
+
+class Rules(Table, frozen=True, kw_only=True):
+    """The part of a unit's config that decides alarms, live and in replay."""
+
+    faults: dict[str, Fault] = {}
+    suppress: Suppress | None = None
+
+
+class Unit(Rules, frozen=True, kw_only=True):
+    """A piece of plant that one model watches."""
+
+    model: Path
+    source: str | None = None
+    address: str | None = None
+    """Each tag's address, with `{tag}` standing for its name."""
+    tags: dict[str, Tag] = {}
+    lateness: Seconds | None = None
+    """How long a row waits for samples. By default it follows what the sources do."""
+
+    def locate(self, tag: str) -> tuple[str, str]:
+        """The source and the address of a tag."""
+        own = self.tags.get(tag, Tag())
+        source, address = own.source or self.source, own.address or self.address
+        if source is None or address is None or not (own.address or "{tag}" in address):
+            raise TocsinError(
+                f"tag {tag!r} has no source and address: list it under the unit's `tags`, "
+                "or give the unit a `source` and an `address` with {tag} in it"
+            )
+        return source, address.replace("{tag}", tag)
+
+
+class Storage(Table, frozen=True, kw_only=True):
+    outbox_events: Annotated[int, Meta(ge=10)] = 100_000
+    recording_megabytes: Annotated[float, Meta(ge=0.1, le=1e7)] = 512
+
+
+class Page(Table, frozen=True, kw_only=True):
+    """The read-only status page, with metrics and a health check."""
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8470
+
+
+class Config(Table, frozen=True, kw_only=True):
+    """The config of one gateway. Relative paths start at the file."""
+
+    name: str
+    state_dir: Path = Path("/var/lib/tocsin")
+    heartbeat: Annotated[float, Meta(ge=0.1, le=3600)] = 5
+    """Seconds between status messages."""
+    scada: Scada
+    sources: dict[str, Source]
+    units: Annotated[dict[str, Unit], Meta(min_length=1, max_length=limits.UNITS)]
+    storage: Storage = Storage()
+    page: Page | None = None
+
+    def __post_init__(self) -> None:
+        # Names become topic levels and folder names.
+        for name in (self.name, *self.sources, *self.units):
+            if not _NAME.fullmatch(name):
+                raise ValueError(
+                    f"the name {name!r} may hold up to 64 letters, digits, spaces, `_`, `.` "
+                    "and `-`, and starts with a letter or digit"
+                )
+        for name, unit in self.units.items():
+            for source in (unit.source, *(tag.source for tag in unit.tags.values())):
+                if source is not None and source not in self.sources:
+                    raise ValueError(f"unit {name!r} uses {source!r}, which is not in [sources]")
+
+
+def load_config(path: Path) -> Config:
+    folder = path.absolute().parent
+
+    def to_path(kind: type, text: Any) -> Path:
+        if not isinstance(text, str) or "\0" in text:
+            raise TypeError("Expected a path in quotes")
+        return _credential(folder / text, folder)
+
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limits.CONFIG_BYTES + 1)
+        if len(raw) > limits.CONFIG_BYTES:
+            raise ValueError(f"a config may be {limits.CONFIG_BYTES >> 20} MiB at most")
+        tables = tomllib.loads(raw.decode("utf-8-sig"))
+        _check_entries(tables, to_path)
+        return msgspec.convert(tables, Config, dec_hook=to_path)
+    except OSError as error:
+        raise TocsinError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise TocsinError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise TocsinError(f"{path}: {str(error).replace('`$.', '`')}") from None
+
+
+def _check_entries(tables: dict[str, Any], to_path: Any) -> None:
+    """msgspec leaves a table's name out of its errors, so convert the named tables one by one."""
+    for key, kind in (("sources", Source), ("units", Unit)):
+        entries = tables.get(key)
+        for name, entry in entries.items() if isinstance(entries, dict) else ():
+            try:
+                msgspec.convert(entry, kind, dec_hook=to_path)
+            except msgspec.ValidationError as error:
+                raise ValueError(f"[{key}.{name}]: {error}") from None
+
+
+def _credential(path: Path, folder: Path) -> Path:
+    """Under systemd, files in `secrets/` are for root alone and arrive through LoadCredential."""
+    credentials = os.environ.get("CREDENTIALS_DIRECTORY")
+    if credentials and path.parent == folder / "secrets":
+        return Path(credentials, f"secrets_{path.name}")
+    return path

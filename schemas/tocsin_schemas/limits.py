@@ -1,0 +1,17 @@
+"""What the agent refuses. docs/limits.md says what happens past each one."""
+
+MESSAGE_BYTES = 1 << 20
+MESSAGE_DEPTH = 32
+CONFIG_BYTES = 4 << 20
+MODEL_BYTES = 64 << 20
+MODEL_SECONDS = 0.25
+"""The longest that a model may take to judge one window."""
+TAGS_PER_MODEL = 2_000
+WINDOW_ROWS = 2_000
+MIN_ROWS = 50
+"""The most rows that a model may ask for before it judges."""
+UNITS = 2_000
+OPEN_ROWS = 4_096
+"""Rows of one unit that may wait for samples. Past it the oldest close with what they have."""
+MAGNITUDE = 1e18
+"""Larger values are a historian's or a PLC's way to say "bad", and never reach a model."""

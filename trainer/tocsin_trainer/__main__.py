@@ -1,0 +1,3 @@
+from tocsin_trainer.cli import main
+
+main(prog_name="tocsin")

@@ -1,0 +1,10 @@
+"""`tocsin`. Command modules import their work lazily, so that `--help` starts fast."""
+
+from tocsin_agent.commandline import Commands
+
+_COMMANDS = ("demo", "inspect", "train", "adapt", "replay", "discover", "federate", "simulate")
+
+main = Commands(
+    {command: f"{__name__}.{command}" for command in _COMMANDS},
+    help="Turn plant history into models that name faults.",
+)
