@@ -1,0 +1,94 @@
+"""A plain MQTT client that keeps what it hears: the simulated plant's voice, and SCADA's ear."""
+
+import json
+import threading
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlsplit
+
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion
+
+from tocsin_schemas.errors import TocsinError
+
+PATIENCE = 60
+"""Seconds to wait for a broker's answer."""
+
+
+class Message(NamedTuple):
+    topic: str
+    payload: bytes
+    retained: bool
+
+
+class Client:
+    """Is connected and subscribed once made, and again by itself after the broker restarts."""
+
+    def __init__(self, url: str, *filters: str) -> None:
+        self.url = url
+        self.messages: list[Message] = []
+        self.ready = threading.Event()
+        """Set while the connection and its subscriptions stand."""
+        self._filters = filters
+        self._answered = threading.Event()
+        self._refusal = ""
+        self.paho = paho.Client(CallbackAPIVersion.VERSION2)
+        self.paho.on_connect = self._on_connect
+        self.paho.on_subscribe = lambda *_: self._on_ready()
+        self.paho.on_disconnect = lambda *_: self.ready.clear()
+        self.paho.on_message = lambda _client, _data, message: self.messages.append(
+            Message(message.topic, message.payload, message.retain)
+        )
+        self.paho.reconnect_delay_set(1, 1)
+        try:
+            address = urlsplit(url)
+            if address.scheme != "mqtt" or not address.hostname:
+                raise ValueError("give the broker as mqtt://HOST:PORT")
+            self.paho.connect(address.hostname, address.port or 1883)
+        except (OSError, ValueError) as error:
+            raise TocsinError(f"{url}: {getattr(error, 'strerror', None) or error}") from None
+        self.paho.loop_start()
+        if not self._answered.wait(PATIENCE) or self._refusal:
+            self.close()
+            raise TocsinError(f"{url}: {self._refusal or 'the broker does not answer'}")
+
+    def _on_connect(self, client: paho.Client, _data: Any, _flags: Any, code: Any, _: Any) -> None:
+        if code.is_failure:
+            self._refusal = f"the broker refused the connection ({code})"
+            self._answered.set()
+        elif self._filters:
+            client.subscribe([(each, 1) for each in self._filters])
+        else:
+            self._on_ready()
+
+    def _on_ready(self) -> None:
+        self.ready.set()
+        self._answered.set()
+
+    def publish(self, topic: str, payload: Any, *, retain: bool = False) -> None:
+        """Send bytes or text as they are, and all else as JSON. Returns once the broker has it."""
+        if not isinstance(payload, bytes | str):
+            payload = json.dumps(payload)
+        if self.ready.wait(PATIENCE):
+            sent = self.paho.publish(topic, payload, qos=1, retain=retain)
+            sent.wait_for_publish(PATIENCE)
+            if sent.is_published():
+                return
+        raise TocsinError(f"{self.url}: the broker has stopped answering")
+
+    def heard(self, topic_filter: str = "#") -> list[Any]:
+        """The JSON payloads that came on matching topics, oldest first."""
+        return [
+            json.loads(message.payload)
+            for message in self.messages[:]
+            if message.payload and paho.topic_matches_sub(topic_filter, message.topic)
+        ]
+
+    def close(self) -> None:
+        self.paho.disconnect()
+        self.paho.loop_stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
