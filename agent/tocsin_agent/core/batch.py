@@ -1,0 +1,63 @@
+"""Gathers the rows of all watches that share a model, and judges them in one call."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tocsin_agent.core.framer import Frame, Phase
+from tocsin_agent.core.inference import Judge, Outputs
+from tocsin_agent.core.watch import Watch
+
+Listener = Callable[[Frame, Outputs | None, int], None]
+"""Called after a watch has taken a frame, with the outputs and their index if it was judged."""
+
+_VALUES = 1 << 16
+"""In one call. Larger batches leave the processor's cache, and are no faster."""
+
+
+class Batch:
+    def __init__(self, model: Judge) -> None:
+        card = model.card
+        size = max(1, min(256, _VALUES // (card.window * len(card.tags))))
+        self._model, self._rows = model, card.window
+        self._windows = np.empty((size, card.window, len(card.tags)), np.float32)
+        self._conditions = np.empty(size, np.int64)
+        self._asked: list[Watch] = []
+        self._queue: list[tuple[Watch, Frame, Listener]] = []
+
+    def add(self, watch: Watch, time: int, values: list[float] | None, listener: Listener) -> None:
+        frame = watch.framer.frame(time, values)
+        self._queue.append((watch, frame, listener))
+        if frame.phase is Phase.READY:
+            self._windows[len(self._asked)] = watch.framer.window.last(self._rows)
+            self._conditions[len(self._asked)] = frame.condition
+            self._asked.append(watch)
+        if len(self._queue) == len(self._windows):
+            self.run()
+
+    def run(self) -> None:
+        """Judge all that waits, in order."""
+        queue, asked, self._queue, self._asked = self._queue, self._asked, [], []
+        count, index = len(asked), 0
+        outputs = (
+            self._model.run(self._windows[:count], self._conditions[:count]) if asked else None
+        )
+        again: dict[tuple[int, int], tuple[Outputs, int]] = {}
+        for watch, frame, listener in queue:
+            if outputs is None or frame.phase is not Phase.READY:
+                watch.skip(frame)
+                listener(frame, None, 0)
+                continue
+            answer = outputs, index
+            if (held := watch.held_condition(frame, outputs, index)) is not None:
+                if (index, held) not in again:
+                    # The watch's later rows will most likely need the same, so ask for all now.
+                    rows = [row for row in range(index, count) if asked[row] is watch]
+                    second = self._model.run(
+                        self._windows[rows], np.full(len(rows), held, np.int64)
+                    )
+                    again.update({(row, held): (second, at) for at, row in enumerate(rows)})
+                answer = again[index, held]
+            watch.judge(frame, *answer)
+            listener(frame, *answer)
+            index += 1

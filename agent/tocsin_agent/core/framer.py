@@ -1,0 +1,147 @@
+"""From grid rows to the windows that a model is asked about. Needs no answer from the model."""
+
+import math
+from enum import Enum, auto
+from typing import NamedTuple
+
+from tocsin_agent.core.inference import RECOGNISE
+from tocsin_agent.core.quality import flaw
+from tocsin_agent.core.window import Window
+from tocsin_schemas import limits
+from tocsin_schemas.card import Card
+from tocsin_schemas.config import Suppress
+
+NO_FLAWS: dict[str, str] = {}
+
+
+class Phase(Enum):
+    READY = auto()
+    WARMING = auto()
+    BLIND = auto()
+    SUPPRESSED = auto()
+    GAP = auto()
+
+
+class Frame(NamedTuple):
+    time: int
+    phase: Phase
+    values: list[float] = []  # noqa: RUF012  (never changed)
+    flaws: dict[str, str] = NO_FLAWS
+    """Why each unusable tag is NaN."""
+    condition: int = RECOGNISE
+    fresh: bool = True
+    """Whether anything differs from the row before."""
+
+
+class Framer:
+    def __init__(self, card: Card, suppress: Suppress | None) -> None:
+        self.window = Window(card.window, len(card.tags))
+        self.time: int | None = None
+        self.good_rows = 0
+        self._card, self._suppress = card, suppress
+        self._period, self._max_gap = card.period_ms, card.max_gap_ms
+        self._tags = len(card.tags)
+        self._selector = card.tags.index(card.condition_tag) if card.condition_tag else None
+        self._selected = {
+            _rounded(value): index
+            for index, condition in enumerate(card.conditions)
+            for value in condition.values
+        }
+        self._selection = math.nan
+        self._previous: list[float] = []
+        self._blind_rows = self._changeover_rows = self._settle_rows = 0
+
+    def frame(self, time: int, values: list[float] | None) -> Frame:
+        """Take a row: the card's tags, then the plant-state tag if there is one. None is a gap."""
+        if values is None:
+            self._empty()
+            self.time, self._selection, self._changeover_rows = None, math.nan, 0
+            return Frame(time, Phase.GAP)
+        if self.time is not None and time - self.time != self._period:
+            self._bridge(time - self.time)
+        self.time = time
+        if self._suppress:
+            plant_state, values = values[-1], values[: self._tags]
+            if self._suppressed(self._suppress, plant_state):
+                self._empty()
+                return Frame(time, Phase.SUPPRESSED)
+        flaws = NO_FLAWS
+        if not math.hypot(*values) < limits.MAGNITUDE:
+            tagged = list(zip(self._card.tags, values, strict=True))
+            flaws = {tag: why for tag, value in tagged if (why := flaw(value))}
+            values = [math.nan if tag in flaws else value for tag, value in tagged]
+        fresh, self._previous = values != self._previous, values
+        condition = RECOGNISE if self._selector is None else self._select(values[self._selector])
+        return Frame(time, self._append(values, len(flaws)), values, flaws, condition, fresh)
+
+    def inherit(self, other: "Framer") -> None:
+        """Carry on from another model's rows, as far as they fit this one."""
+        self._settle_rows = other._settle_rows
+        if other._period != self._period:
+            return
+        theirs = {tag: column for column, tag in enumerate(other._card.tags)}
+        for column, tag in enumerate(self._card.tags):
+            if tag in theirs:
+                self.window.copy_column(column, other.window, theirs[tag])
+        self.time, self._blind_rows = other.time, other._blind_rows
+        if theirs.keys() >= set(self._card.tags):
+            self.good_rows = other.good_rows
+            if other._previous:
+                self._previous = [other._previous[theirs[tag]] for tag in self._card.tags]
+        if other._card.condition_tag == self._card.condition_tag:
+            self._selection, self._changeover_rows = other._selection, other._changeover_rows
+
+    def _append(self, values: list[float], missing: int) -> Phase:
+        blind = missing > self._card.max_missing or missing == self._tags
+        if self._changeover_rows:
+            self._changeover_rows -= 1
+            return Phase.BLIND if blind else Phase.WARMING
+        self.window.append(values)
+        if blind:
+            self._blind_rows += 1
+            if self._blind_rows > self._card.window - self._card.min_rows:
+                self.good_rows = 0
+            return Phase.BLIND
+        self._blind_rows = 0
+        self.good_rows += 1
+        return Phase.READY if self.good_rows >= self._card.min_rows else Phase.WARMING
+
+    def _bridge(self, hole: int) -> None:
+        """Rows are lacking where the agent itself was down."""
+        if 0 < hole <= self._max_gap:
+            for _ in range(min(hole // self._period - 1, self.window.depth)):
+                self._append([math.nan] * self._tags, self._tags)
+        else:
+            self._empty()
+
+    def _select(self, value: float) -> int:
+        if not math.isnan(value):
+            before, self._selection = self._selection, _rounded(value)
+            if not math.isnan(before) and self._selected.get(before) != self._selected.get(
+                self._selection
+            ):
+                self._empty()
+                self._changeover_rows = self._card.changeover_rows
+        return self._selected.get(self._selection, RECOGNISE)
+
+    def _suppressed(self, rule: Suppress, value: float) -> bool:
+        """An unreadable plant state suppresses nothing: better an alarm too many."""
+        stopped = not flaw(value) and (
+            (rule.below is not None and _rounded(value) < rule.below)
+            or (rule.above is not None and _rounded(value) > rule.above)
+            or _rounded(value) == rule.equals
+        )
+        if stopped:
+            self._settle_rows = math.ceil(rule.settle * 1000 / self._period) + 1
+        elif self._settle_rows:
+            self._settle_rows -= 1
+        return self._settle_rows > 0
+
+    def _empty(self) -> None:
+        self.window.clear()
+        self.good_rows, self._previous = 0, []
+
+
+def _rounded(value: float) -> float:
+    """A code reads the same from a float32 history and from a float64 source."""
+    return value if value % 1 == 0 else float(f"{value:.6g}")

@@ -1,0 +1,92 @@
+"""A small, exact model with the real contract, for testing what runs models."""
+
+import msgspec
+import numpy as np
+import spox
+import spox.opset.ai.onnx.v21 as op
+
+from tocsin_agent.models.model import open_session
+from tocsin_schemas.card import (
+    CARD_KEY,
+    FIRST_FAULT_CODE,
+    Card,
+    Condition,
+    Delays,
+    FaultClass,
+    Sample,
+    TagProfile,
+    Thresholds,
+)
+
+TAGS = ("flow", "level", "pressure")
+FAULTS = {"blockage": "flow", "overflow": "level"}
+NORMAL_VALUE = 10.0
+
+
+def toy_model(path=None, *, tags=TAGS, faults=FAULTS, normals=(NORMAL_VALUE,), delay=2, **card):
+    """Write the model to `path`, or return its bytes.
+
+    Every tag is normal at `normals[condition]`, and the last tag tells the condition. A row is
+    abnormal if a tag is more than 5 from there, and calm within 4. The fault is the one that
+    `faults` gives for the furthest tag, or else `unknown`.
+    """
+    proto = toy_graph(tags, faults, normals, card.setdefault("window", 8))
+    row = np.full((1, len(tags)), normals[0], np.float32)
+    outputs = open_session(proto.SerializeToString()).run(
+        None, {"window": np.tile(row, (1, card["window"], 1)), "condition": np.array([-1])}
+    )
+    delays = {"on_delay": delay, "off_delay": delay, "rename_delay": delay}
+    codes = {name: code for code, name in enumerate(faults, FIRST_FAULT_CODE)}
+    period = card.setdefault("period", 1.0)
+    defaults = {
+        "method": "toy",
+        "tags": tuple(tags),
+        "profiles": (TagProfile(min(normals) - 3, max(normals) + 3, 1.0, 1),) * len(tags),
+        "max_gap": 5 * period,
+        "min_rows": 2,
+        "conditions": tuple(Condition(f"grade {n + 1}", (v,)) for n, v in enumerate(normals)),
+        "classes": tuple(
+            FaultClass(name=name, code=code, **delays)
+            for name, code in ({"normal": 0} | codes).items()
+        ),
+        "unknown": Delays(**delays),
+        "thresholds": Thresholds(abnormality=5, clear=4, novelty=0.5),
+        "samples": (Sample(row.tobytes(), tuple(outputs[0][0].tolist()), 0.0, outputs[2].item()),),
+    }
+    text = msgspec.json.encode(Card(**defaults | card)).decode()
+    proto.metadata_props.add(key=CARD_KEY, value=text)
+    if path is None:
+        return proto.SerializeToString()
+    path.write_bytes(proto.SerializeToString())
+    return path
+
+
+def toy_graph(tags, faults, normals, rows):
+    def floats(value):
+        return op.const(np.array(value, np.float32))
+
+    def or_zero(value):
+        return op.where(op.isnan(value), floats(0), value)
+
+    window = spox.argument(spox.Tensor(np.float32, ("batch", rows, len(tags))))
+    condition = spox.argument(spox.Tensor(np.int64, ("batch",)))
+    across = op.const([1])
+    row = op.gather(window, op.const(-1), axis=1)
+    away = or_zero(op.abs(op.sub(op.gather(row, op.const([-1]), axis=1), floats(normals))))
+    recognised = op.arg_min(away, axis=1, keepdims=0)
+    chosen = op.where(op.less(condition, op.const(0)), recognised, condition)
+    expected = op.gather(floats([[normal] * len(tags) for normal in normals]), chosen)
+    distance = or_zero(op.abs(op.sub(row, expected)))
+    abnormality = op.reduce_max(distance, across, keepdims=0)
+    picks = [[0] + [tag == cause for cause in faults.values()] for tag in tags]
+    named = op.matmul(distance, floats(picks))
+    total = op.add(op.reduce_sum(distance, across), floats(1e-6))
+    outputs = {
+        "probabilities": op.softmax(op.add(named, floats([5] + [0] * len(faults)))),
+        "abnormality": abnormality,
+        "novelty": op.sub(abnormality, op.reduce_max(named, across, keepdims=0)),
+        "expected": expected,
+        "contribution": op.div(distance, total),
+        "recognised": recognised,
+    }
+    return spox.build({"window": window, "condition": condition}, outputs)
