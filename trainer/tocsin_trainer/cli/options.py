@@ -1,0 +1,103 @@
+"""The data argument and the reading options that workstation commands share."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tocsin_schemas.errors import TocsinError
+
+if TYPE_CHECKING:
+    from tocsin_trainer.history import History, ReadOptions
+
+_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
+
+
+class Duration(click.ParamType[int]):
+    """`500ms`, `10s`, `3m`, `1h`, `2d` or plain seconds, as milliseconds."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        match = re.fullmatch(r"(\d{1,9}\.?\d*|\.\d+) ?(ms|s|min|m|h|d)?", str(value).lower())
+        length = round(float(match[1]) * _MILLISECONDS[match[2] or "s"]) if match else 0
+        if not 0 < length <= 10**12:
+            self.fail(f"{value!r} is not a duration such as 500ms, 10s, 3m or 1h", param, ctx)
+        return length
+
+
+_READING: dict[str, dict[str, Any]] = {
+    "labels": {
+        "type": click.Path(path_type=Path),
+        "help": "A file of events: start,end,fault. Rows outside them are normal.",
+    },
+    "label_column": {"metavar": "NAME", "help": "The column of labels.  [default: label, fault]"},
+    "time_column": {"metavar": "NAME", "help": "The column of times, where there are several."},
+    "tags": {
+        "metavar": "NAMES",
+        "multiple": True,
+        "help": "Use only these tags, separated by commas; * matches anything.",
+    },
+    "ignore": {"metavar": "NAMES", "multiple": True, "help": "Leave these columns or tags out."},
+    "timezone": {
+        "metavar": "ZONE",
+        "help": "The zone of times that state none, such as Europe/Oslo.  [default: UTC]",
+    },
+    "date_order": {
+        "type": click.Choice(["dmy", "mdy", "ymd"], case_sensitive=False),
+        "help": "How to read a date such as 9/4/2019.",
+    },
+    "decimal": {
+        "type": click.Choice(["point", "comma"], case_sensitive=False),
+        "help": "The decimal mark, where numbers such as 1,234 leave it open.",
+    },
+    "period": {
+        "type": Duration(),
+        "help": "Time between rows, such as 10s or 3m. Needed where there are no timestamps.",
+    },
+    "max_gap": {"type": Duration(), "help": "A longer silence ends a run.  [default: from data]"},
+}
+
+
+def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the reading options, and hands them to the command as `reading: ReadOptions`."""
+
+    @functools.wraps(command)
+    def gather(*arguments: Any, **given: Any) -> Any:
+        from tocsin_trainer.history import ReadOptions
+
+        reading = ReadOptions(**{name: given.pop(name) for name in _READING})
+        return command(*arguments, reading=reading, **given)
+
+    for name, settings in reversed(_READING.items()):
+        click.option(f"--{name.replace('_', '-')}", **settings)(gather)
+    return gather
+
+
+def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """`reading_options`, and DATA... as `data: tuple[Path, ...]`. Put it next to the function."""
+    files = click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
+    return files(reading_options(command))
+
+
+def read_data(data: Iterable[Path], reading: "ReadOptions") -> "History":
+    """Reads the files, and tells the user all that was left out or assumed."""
+    from tocsin_trainer.history import read_history
+
+    history = read_history(list(data), reading)
+    for note in history.notes:
+        click.echo(f"Note: {note}", err=True)
+    return history
+
+
+def protect_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuses, before any work is done, an output that would replace an input or another output."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        place = path.resolve()
+        if place in taken or (place.exists() and place.parent in taken):
+            raise TocsinError(f"{path}: this command also uses that file; write to another name")
+        taken.add(place)

@@ -1,0 +1,20 @@
+"""Plant history: exports and label files in, rows on the agent's grid out."""
+
+from tocsin_trainer.history.labels import UNLABELLED, UNNAMED, Event
+from tocsin_trainer.history.options import ReadOptions
+from tocsin_trainer.history.read import read_history
+from tocsin_trainer.history.table import History, Table
+from tocsin_trainer.history.write import write_frame, write_labels, write_table
+
+__all__ = [
+    "UNLABELLED",
+    "UNNAMED",
+    "Event",
+    "History",
+    "ReadOptions",
+    "Table",
+    "read_history",
+    "write_frame",
+    "write_labels",
+    "write_table",
+]

@@ -1,0 +1,59 @@
+"""The period and the longest gap that suit a history's own timestamps."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tocsin_agent.core.history import Series, Times
+
+_SECOND, _MINUTE, _HOUR = 1000, 60_000, 3_600_000
+_ROUND_PERIODS = np.array(
+    [1, 2, 5, 10, 20, 50, 100, 200, 250, 500]
+    + [n * unit for unit in (_SECOND, _MINUTE) for n in (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30)]
+    + [n * _HOUR for n in (1, 2, 3, 4, 6, 8, 12, 24)]
+)
+_SHORTEST_GAP = 15 * _SECOND
+
+
+def infer_period(tags: Iterable[Series]) -> int:
+    """The usual step of the faster tags, so that a slow analyser does not set the pace."""
+    clocks = [tag.times for tag in tags if len(tag.times) > 1]
+    steps = {key: _usual_step(times) for key, times in {id(c): c for c in clocks}.items()}
+    if not steps:
+        return _SECOND
+    return int(np.quantile([steps[id(times)] for times in clocks], 0.25, method="lower"))
+
+
+def _usual_step(times: Times) -> int:
+    steps = np.diff(times)
+    steps = steps[steps > 0]
+    if not len(steps):
+        return _SECOND
+    median = int(np.quantile(steps, 0.5, method="lower"))
+    if np.mean(steps == median) > 0.8:
+        return median
+    return int(_ROUND_PERIODS[np.abs(np.log(_ROUND_PERIODS / median)).argmin()])
+
+
+def infer_max_gap(tags: Iterable[Series], period: int) -> int:
+    """The longest silence, of all tags at once, that is still part of a run."""
+    usual = max(5 * period, _SHORTEST_GAP)
+    clocks = {id(tag.times): tag.times for tag in tags}
+    steps = np.diff(np.sort(np.concatenate(list(clocks.values())), kind="stable"))
+    steps = steps[steps > 0]
+    if not len(steps):
+        return usual
+    median = np.median(steps)
+    if np.mean(np.abs(steps - median) <= 0.1 * median) < 0.8:
+        # A compressed export is silent while nothing changes, so only rare silences are gaps.
+        rare = 3 * np.quantile(steps, 0.99, method="lower")
+        return max(usual, int(np.ceil(rare / period)) * period)
+    step = max(period, int(np.ceil(round(median / period, 1))) * period)
+    usual = max(usual, 5 * step)
+    holes = steps[steps > 2.5 * step]
+    short = np.count_nonzero(holes <= usual)
+    # Lost samples leave mostly short holes. Where most holes are long the plant was stopped,
+    # and its short stops must end a run too. One missing row is always bridged.
+    if max(3, len(holes) / 10) <= short < len(holes) / 2:
+        return max(2 * step, _SHORTEST_GAP)
+    return usual

@@ -1,0 +1,75 @@
+"""Samples as they were read, and the same samples as rows on the agent's grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from tocsin_agent.core.history import Rows, Series, grid_rows
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history.labels import UNLABELLED, Codes, Event, Marks, label_rows
+from tocsin_trainer.history.spacing import infer_max_gap
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows a period apart. Times and durations are in milliseconds."""
+
+    tags: tuple[str, ...]
+    period: int
+    max_gap: int
+    rows: Rows
+    classes: tuple[str, ...]
+    """`normal`, then the faults that occur in these rows, sorted."""
+    labels: Codes
+    """For each row an index into `classes`, or UNLABELLED or UNNAMED."""
+
+    @property
+    def labelled(self) -> bool:
+        return bool((self.labels != UNLABELLED).any())
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    """Every tag's samples in time order, with NaN for a bad one."""
+
+    origin: str
+    """The files, as an error message should name them."""
+    tags: dict[str, Series]
+    period: int
+    """As the user gave it, or else as the timestamps suggest."""
+    max_gap: int | None = None
+    """As the user gave it."""
+    marks: Marks | None = None
+    events: tuple[Event, ...] | None = None
+    timed: bool = True
+    """False if the rows had no dates, and were counted from 1970."""
+    layouts: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    """All that was left out, assumed or repaired, for the user to see."""
+
+    def grid(
+        self,
+        tags: Sequence[str] | None = None,
+        period: int | None = None,
+        max_gap: int | None = None,
+    ) -> Table:
+        names = tuple(self.tags if tags is None else tags)
+        series = self.series(names)
+        period = period or self.period
+        max_gap = max(period, max_gap or self.max_gap or infer_max_gap(series, period))
+        rows = grid_rows(series, period, max_gap)
+        classes, labels = label_rows(rows.times, period, self.marks, self.events)
+        return Table(names, period, max_gap, rows, classes, labels)
+
+    def series(self, tags: Sequence[str]) -> list[Series]:
+        missing = [tag for tag in tags if tag not in self.tags]
+        if missing:
+            spare = [tag for tag in self.tags if tag not in tags]
+            near = get_close_matches(missing[0], spare, 1)
+            raise TocsinError(
+                f"{self.origin}: no tag {', '.join(map(repr, missing[:8]))}"
+                + (f" and {len(missing) - 8} more" if len(missing) > 8 else "")
+                + (f" (it has {near[0]!r})" if near else "")
+                + "; export the missing tags too, or rename their columns"
+            )
+        return [self.tags[tag] for tag in tags]

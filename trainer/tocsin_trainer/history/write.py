@@ -1,0 +1,73 @@
+"""Files for people and for Tocsin itself: tables and labels files."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import polars as pl
+
+from tocsin_agent.core.history import Times
+from tocsin_schemas.card import UNKNOWN
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history.labels import Event
+from tocsin_trainer.history.table import Table
+
+# A spreadsheet would run text that starts like this. The apostrophe that stops it is taken off
+# again on reading, so text that already has one in front of such a start gets another.
+FORMULA = r"'*[=+\-@\t\r]"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name that becomes `path` only if the writing succeeds."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        yield path  # a pipe or a device must not be renamed over
+        return
+    if not path.parent.is_dir():
+        raise TocsinError(f"{path}: there is no folder {path.parent}; create it first")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        raise TocsinError(f"{path}: cannot be written: {error.strerror or error}") from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def moments(name: str, times: Times | Sequence[int]) -> pl.Series:
+    return pl.Series(name, times, pl.Int64).cast(pl.Datetime("ms", "UTC"))
+
+
+def write_frame(path: Path, frame: pl.DataFrame) -> None:
+    """Parquet if the name ends so, else CSV with ISO times and with text kept as text."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        if path.suffix.lower() == ".parquet":
+            frame.write_parquet(file)
+            return
+        frame = frame.with_columns(pl.col(pl.String).str.replace(f"^({FORMULA})", "'${1}"))
+        frame.columns = pl.Series(frame.columns).str.replace(f"^({FORMULA})", "'${1}").to_list()
+        frame.write_csv(file, datetime_format="%Y-%m-%dT%H:%M:%S%.3fZ")
+
+
+def write_table(path: Path, table: Table) -> None:
+    """`time`, the tags with NaN where they are bad, and `label` if any row has one."""
+    columns = [moments("time", table.rows.times), *map(pl.Series, table.tags, table.rows.values.T)]
+    if table.labelled:
+        names = pl.Series("label", [*table.classes, UNKNOWN, None])
+        columns.append(names.gather(table.labels))
+    write_frame(path, pl.DataFrame(columns))
+
+
+def write_labels(
+    path: Path, events: Iterable[Event], extra: Mapping[str, Sequence[object]] | None = None
+) -> None:
+    """`start,end,fault`, then any `extra` columns, which reading ignores."""
+    events = list(events)
+    columns = {
+        "start": moments("start", [event.start for event in events]),
+        "end": moments("end", [event.end for event in events]),
+        "fault": pl.Series([event.fault or None for event in events], dtype=pl.String),
+    }
+    write_frame(path, pl.DataFrame({**columns, **(extra or {})}))
