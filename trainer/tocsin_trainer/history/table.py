@@ -4,7 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+import polars as pl
+
 from tocsin_agent.core.history import Rows, Series, grid_rows
+from tocsin_schemas.card import UNKNOWN
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history.labels import UNLABELLED, Codes, Event, Marks, label_rows
 from tocsin_trainer.history.spacing import infer_max_gap
@@ -26,6 +29,9 @@ class Table:
     @property
     def labelled(self) -> bool:
         return bool((self.labels != UNLABELLED).any())
+
+    def label_names(self) -> pl.Series:
+        return pl.Series("label", [*self.classes, UNKNOWN, None]).gather(self.labels)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,6 @@ from pathlib import Path
 import polars as pl
 
 from tocsin_agent.core.history import Times
-from tocsin_schemas.card import UNKNOWN
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history.labels import Event
 from tocsin_trainer.history.table import Table
@@ -55,8 +54,7 @@ def write_table(path: Path, table: Table) -> None:
     """`time`, the tags with NaN where they are bad, and `label` if any row has one."""
     columns = [moments("time", table.rows.times), *map(pl.Series, table.tags, table.rows.values.T)]
     if table.labelled:
-        names = pl.Series("label", [*table.classes, UNKNOWN, None])
-        columns.append(names.gather(table.labels))
+        columns.append(table.label_names())
     write_frame(path, pl.DataFrame(columns))
 
 
