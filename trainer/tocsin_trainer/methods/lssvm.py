@@ -45,6 +45,14 @@ def row_weights(y: NDArray[Any], class_weight: ClassWeight, given: ArrayLike | N
     return weights
 
 
+def per_row(name: str, given: ArrayLike | None, rows: int) -> NDArray[Any]:
+    """A fit parameter with one entry for each row; without it, all rows are alike."""
+    entries = np.zeros(rows, np.intp) if given is None else np.asarray(given)
+    if entries.shape != (rows,):
+        raise ValueError(f"{name} needs one entry for each of the {rows} training rows")
+    return entries
+
+
 class System:
     """M [α; b] = [y; 0] with M = [[K + diag(1/cost), 1], [1ᵀ, 0]], factored once for any y.
 
@@ -159,7 +167,8 @@ class LSSVM(KernelClassifier):
         """Class scores of these training rows, as if fitted without them at the same weights."""
         check_is_fitted(self)
         chosen = np.arange(len(self._targets))[np.asarray(rows)]
-        return self._targets[chosen] - self._system.errors_without(chosen, self.dual_coef_)
+        errors = self._system.errors_without(chosen, self.dual_coef_)
+        return np.asarray(self._targets[chosen] - errors)
 
     def held_out_scores(self, groups: ArrayLike) -> Floats:
         """Class scores [rows, classes] of each training row with its whole group left out.
@@ -167,9 +176,7 @@ class LSSVM(KernelClassifier):
         Neighbouring windows overlap, so a group should be a run or a long stretch of time.
         """
         check_is_fitted(self)
-        if np.shape(groups) != (len(self._targets),):
-            raise ValueError("groups needs one entry for each training row")
         scores = np.empty_like(self._targets)
-        for rows in blocks(groups):
+        for rows in blocks(per_row("groups", groups, len(scores))):
             scores[rows] = self.scores_without(rows)
         return scores
