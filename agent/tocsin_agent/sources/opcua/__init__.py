@@ -1,0 +1,1 @@
+"""Tags from an OPC UA server. Tocsin reads and subscribes; it never writes."""

@@ -1,0 +1,180 @@
+"""One subscription, and the monitored items that it should hold."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from asyncua import ua
+from asyncua.ua.attribute_ids import AttributeIds
+
+from tocsin_agent.sources.opcua.addresses import Resolver
+from tocsin_agent.sources.opcua.session import NAMESPACES, Session, status_name
+from tocsin_schemas.errors import TocsinError
+
+NAMESPACES_HANDLE = 0
+PUBLISHING_MS = 40
+KEEP_ALIVE_MS = 1_000
+LIFETIME_MS = 120_000
+CHANGES_PER_RESPONSE = 20_000
+EVERY_CHANGE_QUEUE, POLLED_QUEUE = 10_000, 100
+
+# A value that is measured again is reported even if it is the same, so its row need not wait.
+_EVERY_SAMPLE = ua.DataChangeFilter(Trigger=ua.DataChangeTrigger.StatusValueTimestamp)
+_SOURCE_TIME = ua.TimestampsToReturn.Source
+
+
+class Wish(NamedTuple):
+    address: str
+    sampling: float
+    """Milliseconds between samples, where the server has to poll for them."""
+    insist: bool
+    """Whether to ask for that even of a server that could report every change."""
+
+
+@dataclass
+class _Item:
+    handle: int
+    wish: Wish
+    node: ua.NodeId
+    continuous: bool
+    queue: int
+    filtered: bool = True
+    id: int = 0
+    sampling: float = 0
+    """What the server granted."""
+
+    def parameters(self) -> ua.MonitoringParameters:
+        sampling = 0 if self.continuous and not self.wish.insist else self.wish.sampling
+        trigger: Any = _EVERY_SAMPLE if self.filtered else ua.ExtensionObject()
+        return ua.MonitoringParameters(
+            ua.UInt32(self.handle), ua.Double(sampling), trigger, ua.UInt32(self.queue)
+        )
+
+
+class Subscription:
+    def __init__(self, session: Session, resolver: Resolver, id: int, keep_alive: float) -> None:
+        self.id = ua.UInt32(id)
+        self.keep_alive = keep_alive
+        """The longest that a live server stays silent, in seconds."""
+        self.vanished: set[int] = set()
+        """Handles whose nodes are gone. Not every server resumes an item when its node returns."""
+        self._session, self._resolver = session, resolver
+        self._namespaces: list[str] = []
+        self._items: dict[int, _Item] = {}
+
+    @classmethod
+    async def create(cls, session: Session, resolver: Resolver) -> Self:
+        create = ua.CreateSubscriptionParameters(**_timing(PUBLISHING_MS))
+        granted = (await session.call(ua.CreateSubscriptionRequest(Parameters=create))).Parameters
+        id, interval = granted.SubscriptionId, granted.RevisedPublishingInterval
+        if interval > PUBLISHING_MS:  # keep-alives are counted in intervals
+            modify = ua.ModifySubscriptionParameters(id, **_timing(interval))
+            response = await session.call(ua.ModifySubscriptionRequest(Parameters=modify))
+            granted = response.Parameters
+        keep_alive = granted.RevisedPublishingInterval * granted.RevisedMaxKeepAliveCount / 1000
+        subscription = cls(session, resolver, id, keep_alive)
+        table = _Item(NAMESPACES_HANDLE, Wish("", 0, False), NAMESPACES, True, 1, filtered=False)
+        await subscription._create([table])
+        return subscription
+
+    def see_namespaces(self, namespaces: list[str]) -> None:
+        """Raise if they have moved, since an item may now carry another tag's value."""
+        if namespaces != self._namespaces:
+            for item in self._items.values():
+                if self._resolver.resolve(item.wish.address, namespaces) != item.node:
+                    raise TocsinError("the server has renumbered its namespaces")
+            self._namespaces = namespaces
+
+    def sampling(self) -> dict[int, float]:
+        """The milliseconds between samples that the server granted, by handle."""
+        return {handle: item.sampling for handle, item in self._items.items()}
+
+    async def update(self, wishes: Mapping[int, Wish]) -> dict[int, str]:
+        """Monitor just these, by handle. Return why each of the rest cannot be had now."""
+        self.see_namespaces(await self._session.namespaces())
+        unwanted = self._items.keys() - (wishes.keys() - self.vanished)
+        self.vanished = set()
+        await self._delete([self._items.pop(handle) for handle in unwanted])
+        stale = [item for item in self._items.values() if item.wish != wishes[item.handle]]
+        for item in stale:
+            item.wish = wishes[item.handle]
+        await self._modify(stale)
+        return await self._add({key: wishes[key] for key in wishes if key not in self._items})
+
+    async def _add(self, wishes: Mapping[int, Wish]) -> dict[int, str]:
+        namespaces, resolve = self._namespaces, self._resolver.resolve
+        nodes = {key: node for key in wishes if (node := resolve(wishes[key].address, namespaces))}
+        failures = dict.fromkeys(wishes.keys() - nodes, "no such namespace")
+        # Asking for every change makes a server that polls, poll the PLC as fast as it can.
+        fastest = AttributeIds.MinimumSamplingInterval
+        intervals = await self._session.read(list(nodes.values()), fastest)
+        items = []
+        for (handle, node), interval in zip(nodes.items(), intervals, strict=True):
+            continuous = interval.to_python() == 0
+            queue = EVERY_CHANGE_QUEUE if continuous else POLLED_QUEUE
+            items.append(_Item(handle, wishes[handle], node, continuous, queue))
+        if namespaces is not self._namespaces:
+            raise TocsinError("the server is changing its namespaces")
+        self._items.update((item.handle, item) for item in items)
+        failures |= await self._create(items)
+        picky = [item for item in items if "Filter" in failures.get(item.handle, "")]
+        for item in picky:
+            item.filtered = False
+            del failures[item.handle]
+        failures |= await self._create(picky)
+        for item in items:
+            if item.handle in failures:
+                del self._items[item.handle]
+            else:
+                self._resolver.found(item.wish.address, item.node, namespaces)
+        hurried = [item for item in items if item.continuous and item.sampling > 0]
+        for item in hurried:
+            item.continuous = False  # the server polls after all
+        await self._modify(hurried)
+        return failures
+
+    async def _create(self, items: list[_Item]) -> dict[int, str]:
+        def request(batch: list[_Item]) -> ua.CreateMonitoredItemsRequest:
+            value, reporting = ua.UInt32(AttributeIds.Value), ua.MonitoringMode.Reporting
+            each = [
+                ua.MonitoredItemCreateRequest(
+                    ua.ReadValueId(item.node, value), reporting, item.parameters()
+                )
+                for item in batch
+            ]
+            parameters = ua.CreateMonitoredItemsParameters(self.id, _SOURCE_TIME, each)
+            return ua.CreateMonitoredItemsRequest(Parameters=parameters)
+
+        failures = {}
+        results = await self._session.call_for_each(items, request)
+        for item, result in zip(items, results, strict=True):
+            if result.StatusCode.is_good():
+                item.id, item.sampling = result.MonitoredItemId, result.RevisedSamplingInterval
+            else:
+                failures[item.handle] = status_name(result.StatusCode.value)
+        return failures
+
+    async def _modify(self, items: list[_Item]) -> None:
+        def request(batch: list[_Item]) -> ua.ModifyMonitoredItemsRequest:
+            each = [ua.MonitoredItemModifyRequest(ua.UInt32(i.id), i.parameters()) for i in batch]
+            parameters = ua.ModifyMonitoredItemsParameters(self.id, _SOURCE_TIME, each)
+            return ua.ModifyMonitoredItemsRequest(Parameters=parameters)
+
+        await self._session.call_for_each(items, request)
+
+    async def _delete(self, items: list[_Item]) -> None:
+        def request(batch: list[_Item]) -> ua.DeleteMonitoredItemsRequest:
+            ids = [ua.UInt32(item.id) for item in batch]
+            parameters = ua.DeleteMonitoredItemsParameters(self.id, ids)
+            return ua.DeleteMonitoredItemsRequest(Parameters=parameters)
+
+        await self._session.call_for_each(items, request)
+
+
+def _timing(interval: float) -> dict[str, Any]:
+    return {
+        "RequestedPublishingInterval": interval,
+        "RequestedLifetimeCount": max(3, int(LIFETIME_MS / interval)),
+        "RequestedMaxKeepAliveCount": max(1, int(KEEP_ALIVE_MS / interval)),
+        "MaxNotificationsPerPublish": CHANGES_PER_RESPONSE,
+    }
