@@ -99,6 +99,8 @@ class Card(Struct, frozen=True, kw_only=True):
     """The first and last time of each stretch of training data, along the whole lineage."""
     validation: dict[str, Any] = {}
     samples: tuple[Sample, ...] = ()
+    checksum: str | None = None
+    """SHA-256, in hex, of the serialised graph. Samples alone would miss a damaged weight."""
 
     def __post_init__(self) -> None:
         names = [each.name for each in self.classes]

@@ -21,6 +21,7 @@ EventKind = Literal[
     "shelved",
     "unshelved",
     "model_changed",
+    "model_pending",
     "model_refused",
     "shadow_started",
     "shadow_stopped",
@@ -102,3 +103,5 @@ class Status(Struct, kw_only=True):
     events_waiting: int = 0
     events_dropped: int = 0
     storage_error: str = ""
+    overloaded: bool = False
+    rows_shed: int = 0

@@ -11,6 +11,7 @@ from tocsin_agent.core.history import Rows
 from tocsin_agent.core.inference import Floats, Judge, Outputs
 from tocsin_agent.core.watch import Watch
 from tocsin_schemas.config import Rules
+from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Event, UnitState
 
 _CHUNK = 2048
@@ -50,15 +51,18 @@ def backtest(
 
     for run in rows.runs:
         if run.start:
-            batch.add(watch, int(rows.times[run.start - 1]) + model.card.period_ms, None, note)
+            gap = int(rows.times[run.start - 1]) + model.card.period_ms
+            batch.add(watch, watch.framer.frame(gap, None), note)
         for start in range(run.start, run.stop, _CHUNK):
             chunk = slice(start, min(start + _CHUNK, run.stop))
             values = rows.values[chunk]
             if plant_state is not None:
                 values = np.column_stack([values, plant_state[chunk]])
             for time, row in zip(rows.times[chunk].tolist(), values.tolist(), strict=True):
-                batch.add(watch, time, row, note)
+                batch.add(watch, watch.framer.frame(time, row), note)
             yield from steps
             steps.clear()
     batch.run()
+    if batch.failure:
+        raise TocsinError(batch.failure)
     yield from steps

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tocsin_agent.core.framer import Frame, Phase
-from tocsin_agent.core.inference import Judge, Outputs
+from tocsin_agent.core.inference import Floats, Judge, Outputs
 from tocsin_agent.core.watch import Watch
+from tocsin_schemas.errors import TocsinError
 
 Listener = Callable[[Frame, Outputs | None, int], None]
 """Called after a watch has taken a frame, with the outputs and their index if it was judged."""
@@ -19,14 +21,16 @@ class Batch:
     def __init__(self, model: Judge) -> None:
         card = model.card
         size = max(1, min(256, _VALUES // (card.window * len(card.tags))))
-        self._model, self._rows = model, card.window
+        self.model, self._rows = model, card.window
+        self.failure = ""
+        """Why the model last failed to run. The caller empties it."""
         self._windows = np.empty((size, card.window, len(card.tags)), np.float32)
         self._conditions = np.empty(size, np.int64)
         self._asked: list[Watch] = []
         self._queue: list[tuple[Watch, Frame, Listener]] = []
 
-    def add(self, watch: Watch, time: int, values: list[float] | None, listener: Listener) -> None:
-        frame = watch.framer.frame(time, values)
+    def add(self, watch: Watch, frame: Frame, listener: Listener) -> None:
+        """Take the frame that the watch's framer has just made."""
         self._queue.append((watch, frame, listener))
         if frame.phase is Phase.READY:
             self._windows[len(self._asked)] = watch.framer.window.last(self._rows)
@@ -39,25 +43,28 @@ class Batch:
         """Judge all that waits, in order."""
         queue, asked, self._queue, self._asked = self._queue, self._asked, [], []
         count, index = len(asked), 0
-        outputs = (
-            self._model.run(self._windows[:count], self._conditions[:count]) if asked else None
-        )
-        again: dict[tuple[int, int], tuple[Outputs, int]] = {}
+        outputs = self._ask(self._windows[:count], self._conditions[:count]) if asked else None
+        again: dict[tuple[int, int], tuple[Outputs | None, int]] = {}
         for watch, frame, listener in queue:
-            if outputs is None or frame.phase is not Phase.READY:
-                watch.skip(frame)
-                listener(frame, None, 0)
-                continue
-            answer = outputs, index
-            if (held := watch.held_condition(frame, outputs, index)) is not None:
+            answer, at = outputs if frame.phase is Phase.READY else None, index
+            if answer and (held := watch.held_condition(frame, answer, index)) is not None:
                 if (index, held) not in again:
                     # The watch's later rows will most likely need the same, so ask for all now.
                     rows = [row for row in range(index, count) if asked[row] is watch]
-                    second = self._model.run(
-                        self._windows[rows], np.full(len(rows), held, np.int64)
-                    )
-                    again.update({(row, held): (second, at) for at, row in enumerate(rows)})
-                answer = again[index, held]
-            watch.judge(frame, *answer)
-            listener(frame, *answer)
-            index += 1
+                    second = self._ask(self._windows[rows], np.full(len(rows), held, np.int64))
+                    again.update({(row, held): (second, n) for n, row in enumerate(rows)})
+                answer, at = again[index, held]
+            if answer:
+                watch.judge(frame, answer, at)
+            else:
+                watch.skip(frame)
+            listener(frame, answer, at)
+            index += frame.phase is Phase.READY
+
+    def _ask(self, windows: Floats, conditions: NDArray[np.int64]) -> Outputs | None:
+        """A model that fails leaves its own units blind, and no others."""
+        try:
+            return self.model.run(windows, conditions)
+        except TocsinError as error:
+            self.failure = str(error)
+            return None

@@ -20,6 +20,8 @@ class Phase(Enum):
     BLIND = auto()
     SUPPRESSED = auto()
     GAP = auto()
+    SHED = auto()
+    """Ready, but passed over by an overloaded gateway."""
 
 
 class Frame(NamedTuple):
@@ -42,6 +44,8 @@ class Framer:
         self._period, self._max_gap = card.period_ms, card.max_gap_ms
         self._tags = len(card.tags)
         self._selector = card.tags.index(card.condition_tag) if card.condition_tag else None
+        own = suppress and suppress.tag in card.tags
+        self._plant_state = card.tags.index(suppress.tag) if suppress and own else self._tags
         self._selected = {
             _rounded(value): index
             for index, condition in enumerate(card.conditions)
@@ -52,7 +56,7 @@ class Framer:
         self._blind_rows = self._changeover_rows = self._settle_rows = 0
 
     def frame(self, time: int, values: list[float] | None) -> Frame:
-        """Take a row: the card's tags, then the plant-state tag if there is one. None is a gap."""
+        """Take a row: the card's tags, then any plant-state tag not among them. None is a gap."""
         if values is None:
             self._empty()
             self.time, self._selection, self._changeover_rows = None, math.nan, 0
@@ -61,7 +65,8 @@ class Framer:
             self._bridge(time - self.time)
         self.time = time
         if self._suppress:
-            plant_state, values = values[-1], values[: self._tags]
+            plant_state = values[self._plant_state] if self._plant_state < len(values) else math.nan
+            values = values[: self._tags]
             if self._suppressed(self._suppress, plant_state):
                 self._empty()
                 return Frame(time, Phase.SUPPRESSED)
@@ -73,6 +78,9 @@ class Framer:
         fresh, self._previous = values != self._previous, values
         condition = RECOGNISE if self._selector is None else self._select(values[self._selector])
         return Frame(time, self._append(values, len(flaws)), values, flaws, condition, fresh)
+
+    def blind(self, missing: int) -> bool:
+        return missing > self._card.max_missing or missing == self._tags
 
     def inherit(self, other: "Framer") -> None:
         """Carry on from another model's rows, as far as they fit this one."""
@@ -92,7 +100,7 @@ class Framer:
             self._selection, self._changeover_rows = other._selection, other._changeover_rows
 
     def _append(self, values: list[float], missing: int) -> Phase:
-        blind = missing > self._card.max_missing or missing == self._tags
+        blind = self.blind(missing)
         if self._changeover_rows:
             self._changeover_rows -= 1
             return Phase.BLIND if blind else Phase.WARMING

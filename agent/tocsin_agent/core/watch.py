@@ -14,6 +14,7 @@ from tocsin_schemas.messages import Evidence, UnitState
 TOP_TAGS = 3
 _SIGHTS: dict[Phase, UnitState] = {
     Phase.WARMING: "warming",
+    Phase.READY: "no_data",
     Phase.BLIND: "no_data",
     Phase.GAP: "no_data",
     Phase.SUPPRESSED: "suppressed",
@@ -57,7 +58,7 @@ class Watch:
         alarm = memory.alarm
         self.abnormality = abnormality = outputs.abnormality.item(index)
         if math.isnan(abnormality):
-            return self.skip(frame._replace(phase=Phase.BLIND))
+            return self.skip(frame)
         if self.run_ended:
             self.run_ended = False
             alarm.end()
@@ -71,7 +72,7 @@ class Watch:
             self._abnormal(frame, outputs, index)
         elif alarm.fault and any(each.tag in frame.flaws for each in memory.evidence):
             # The model is calmer only because it can no longer see what alarmed it.
-            return self.skip(frame._replace(phase=Phase.BLIND))
+            return self.skip(frame)
         elif abnormality <= thresholds.clear:
             alarm.calm(time, self._named.get(alarm.fault, self._classes[0]), frame.fresh)
         else:
@@ -80,6 +81,8 @@ class Watch:
 
     def skip(self, frame: Frame) -> None:
         """Take a row that cannot be judged."""
+        if frame.phase is Phase.SHED:
+            return
         alarm = self.annunciator.memory.alarm
         self.abnormality = math.nan
         self.run_ended |= frame.phase is Phase.GAP

@@ -1,6 +1,7 @@
 """A model file, checked and ready to run."""
 
 import hashlib
+import math
 import time
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from tocsin_agent.core.inference import RECOGNISE, Floats, Outputs
-from tocsin_agent.models.structure import read_metadata
+from tocsin_agent.models.structure import graph_checksum, read_metadata
 from tocsin_schemas import limits
 from tocsin_schemas.card import CARD_KEY, FORMAT_VERSION, OUTPUTS, Card, Sample
 from tocsin_schemas.errors import TocsinError
@@ -53,18 +54,26 @@ class Model:
 
     def __init__(self, data: bytes, origin: str) -> None:
         self.id = model_id(data)
+        self.seconds = math.inf
+        """The CPU time that one window takes."""
         try:
             self.card = _read_card(read_metadata(data))
             self._session = open_session(data)
             self._rehearse()
-        except (ValueError, msgspec.DecodeError) as error:
+            if self.card.checksum not in (None, graph_checksum(data)):
+                raise ValueError("it is damaged: its graph does not match the card's checksum")
+        except (ValueError, TocsinError) as error:
             raise TocsinError(f"{origin}: {error}") from None
         except Exception as error:  # onnxruntime's errors share no base class
-            reason = " ".join(str(error).split())[:300]
-            raise TocsinError(f"{origin}: onnxruntime cannot run it: {reason}") from None
+            raise TocsinError(f"{origin}: {_failure(error)}") from None
 
     def run(self, windows: Floats, conditions: NDArray[np.int64]) -> Outputs:
-        return Outputs(*self._session.run(OUTPUTS, {"window": windows, "condition": conditions}))
+        try:
+            return Outputs(
+                *self._session.run(OUTPUTS, {"window": windows, "condition": conditions})
+            )
+        except Exception as error:
+            raise TocsinError(_failure(error)) from None
 
     def _rehearse(self) -> None:
         card = self.card
@@ -98,7 +107,12 @@ class Model:
             raise ValueError(
                 f"it is too slow: {seconds:.2f} s a window, and the limit is {limits.MODEL_SECONDS}"
             )
+        self.seconds = min(self.seconds, seconds)
         return outputs
+
+
+def _failure(error: Exception) -> str:
+    return f"onnxruntime cannot run the model: {' '.join(str(error).split())[:300]}"
 
 
 class _Versioned(msgspec.Struct):

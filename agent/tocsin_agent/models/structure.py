@@ -4,6 +4,7 @@ onnxruntime opens the files that external data names, and runs loops without end
 refused first. The `onnx` package is too heavy for a gateway, and only a few of its fields matter.
 """
 
+import hashlib
 from collections.abc import Iterator
 
 _DOMAINS = {b"", b"ai.onnx", b"ai.onnx.ml"}
@@ -20,7 +21,7 @@ _CHILDREN = {
     "sparse": {1: "tensor", 2: "tensor"},
     "tensor": {},
 }
-_METADATA, _OPERATOR, _DOMAIN, _EXTERNAL_DATA = 14, 4, 7, 13
+_GRAPH, _METADATA, _OPERATOR, _DOMAIN, _EXTERNAL_DATA = 7, 14, 4, 7, 13
 
 
 def read_metadata(data: bytes) -> dict[str, bytes]:
@@ -29,6 +30,10 @@ def read_metadata(data: bytes) -> dict[str, bytes]:
     _inspect("model", model, 0)
     entries = (dict(_fields(entry)) for number, entry in _fields(model) if number == _METADATA)
     return {_text(entry.get(1, b"")): bytes(entry.get(2, b"")) for entry in entries}
+
+
+def graph_checksum(data: bytes) -> str:
+    return hashlib.sha256(dict(_fields(memoryview(data))).get(_GRAPH, b"")).hexdigest()
 
 
 def _inspect(kind: str, message: memoryview, depth: int) -> None:

@@ -1,0 +1,45 @@
+"""A unit's data clock: the newest trusted timestamp, plus the monotonic time since it came."""
+
+NEVER, ALWAYS = -(2**62), 2**62
+GRACE = 2_000
+"""Real milliseconds that one source may trail another, however fast recorded data is streamed."""
+_FIRST_LATENESS, _MOST_LATENESS = 2_000, 30_000
+
+
+class DataClock:
+    def __init__(self, lateness: int | None, max_gap: int) -> None:
+        self.lateness = _FIRST_LATENESS if lateness is None else lateness
+        self._most_lateness = min(max_gap, _MOST_LATENESS) if lateness is None else 0
+        self.reset()
+
+    def reset(self) -> None:
+        self.newest = self._offset = self._ageing = self._aged = self._ageing_since = NEVER
+
+    def follow(self, other: "DataClock") -> None:
+        self.newest, self._offset = other.newest, other._offset
+        self._ageing, self._aged = other._ageing, other._aged
+        self._ageing_since = other._ageing_since
+        if self._most_lateness and other._most_lateness:
+            self.lateness = other.lateness
+
+    def advance(self, newest: int, now: int) -> None:
+        self.newest, self._offset = newest, newest - now
+
+    def time(self, now: int) -> int:
+        return now + self._offset
+
+    def deadline(self, now: int) -> int:
+        """Rows up to this time have waited long enough.
+
+        In real time the offset is constant. When data runs faster it grows, and an offset that is
+        a grace old is used, so that the quicker source does not close rows on the slower.
+        """
+        if now - self._ageing_since >= GRACE:
+            self._aged, self._ageing, self._ageing_since = self._ageing, self._offset, now
+        return now + min(self._aged, self._offset) - self.lateness
+
+    def allow_for(self, late: int, now: int) -> None:
+        """A sample stamped `late` missed its row, so wait longer, unless the config says how long."""
+        needed = (self.time(now) - late) * 5 // 4
+        if self.lateness < needed <= 2 * self._most_lateness:
+            self.lateness = max(self.lateness, min(needed, self._most_lateness))

@@ -1,0 +1,273 @@
+"""From samples, as they arrive, to rows a period apart.
+
+Row t holds each tag's latest sample at or before t. It closes when every tag has reached t, when
+every source has moved past t, or when the data clock has passed t by the unit's lateness. Samples
+are only collected as they come; `close` decides, between batches, so their order in one is free.
+`now` is monotonic time, and all times are milliseconds.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import isnan
+
+from tocsin_agent.core.clock import ALWAYS, NEVER, DataClock
+from tocsin_agent.core.quality import DEAD, MISSING, flaw
+from tocsin_agent.core.strays import Strays
+from tocsin_schemas import limits
+from tocsin_schemas.times import iso
+
+Row = tuple[int, list[float] | None]
+"""A time, and each tag's value. None in place of the values is the gap that ends a run."""
+
+_PATIENT_ROWS = 100
+_LONGEST_REST = 1_500
+
+
+@dataclass
+class Feed:
+    """The tags that one source gives one unit."""
+
+    tags: tuple[str, ...]
+    timeout: int | None
+    """The silence that makes them stale; None if a live connection vouches for them."""
+    alive: bool = True
+    newest: int = NEVER
+    heard: int | None = None
+    stirred: bool = False
+
+
+class Grid:
+    def __init__(
+        self,
+        tags: Sequence[str],
+        feeds: Mapping[str, Feed],
+        period: int,
+        max_gap: int,
+        lateness: int | None = None,
+    ) -> None:
+        self.feeds, self.clock = feeds, DataClock(lateness, max_gap)
+        self.stirred = False
+        """Whether anything has come since the last `close`."""
+        self.due = 0
+        """When `close` must next be called even if nothing comes."""
+        self.starved = False
+        """Whether a source is dead, or none has ever been heard."""
+        self.clock_fault = ""
+        """The latest trouble with timestamps. The caller empties it."""
+        self._period, self._max_gap = period, max_gap
+        self._feed_of = {tag: feed for feed in feeds.values() for tag in feed.tags}
+        self._held = dict.fromkeys(tags, MISSING)
+        self._stamps = dict.fromkeys(tags, NEVER)
+        self._open: dict[int, dict[str, float]] = {}
+        self._strays = Strays(max_gap)
+        self._closed = self._newest = self._vouched = self._patient_until = NEVER
+        self._horizon = self._missed = ALWAYS
+        self._running = False
+
+    def put(self, tag: str, time: int, value: float) -> None:
+        stamp = self._stamps.get(tag)
+        if stamp is None:
+            return
+        self.stirred = True
+        if stamp <= time and self._closed < time <= self._horizon:
+            self._stamps[tag] = time
+            self._cells(time)[tag] = value
+        else:
+            self._put_odd(tag, time, value, stamp)
+
+    def put_many(self, tags: Sequence[str], time: int, values: Sequence[float]) -> None:
+        if self._newest <= time and self._closed < time <= self._horizon:
+            stamps = dict.fromkeys(tags, time)
+            if stamps and stamps.keys() <= self._stamps.keys():
+                self.stirred = True
+                self._stamps.update(stamps)
+                self._cells(time).update(zip(tags, values, strict=True))
+                return
+        for tag, value in zip(tags, values, strict=True):
+            self.put(tag, time, value)
+
+    def set_now(self, tag: str, value: float) -> None:
+        """Replace a tag's latest value, with no word on time."""
+        if tag in self._held:
+            slot = -(-self._stamps[tag] // self._period) * self._period
+            self._open.get(slot, self._held)[tag] = value
+
+    def recall(self, tag: str, value: float, recent: bool) -> None:
+        """Start a tag that has no sample yet. Only a recent value shows that its source is alive."""
+        if self._stamps.get(tag) == NEVER:
+            self._held[tag] = value
+            self._feed_of[tag].stirred |= recent
+            self.stirred = True
+
+    def close(self, now: int) -> Iterator[Row]:
+        """The rows that are complete."""
+        stirred, self.stirred = self.stirred, False
+        if self._strays.trails:
+            yield from self._settle_strays(now)
+        if self._strays.outvoted:
+            names = ", ".join(sorted(self._strays.outvoted)[:5])
+            self.clock_fault = f"timestamps far from the unit's time were set aside: {names}"
+            self._strays.outvoted.clear()
+        if self._newest > self.clock.newest:
+            self.clock.advance(self._newest, now)
+        if self._missed != ALWAYS:
+            self.clock.allow_for(self._missed, now)
+            self._missed, self._patient_until = ALWAYS, self._closed + _PATIENT_ROWS * self._period
+        passed = self._review_feeds(now, stirred)
+        self.due = now if self._strays.trails else now + _LONGEST_REST
+        if self._newest == NEVER:
+            return
+        self._horizon = self.clock.time(now) + self._max_gap
+        limit = self.clock.deadline(now)
+        if stirred:
+            # Once a sample has missed its row, moving past a row is no proof that it is complete.
+            hasty = passed - 1 if self._closed >= self._patient_until else NEVER
+            limit = max(limit, hasty, min(self._stamps.values()))
+        if len(self._open) > limits.OPEN_ROWS:
+            limit = max(limit, sorted(self._open)[-limits.OPEN_ROWS])
+        if limit >= self._closed + self._period:
+            yield from self._close_until(limit)
+        if self._running:
+            wait = self._closed + self._period + self.clock.lateness - self.clock.time(now)
+            self.due = min(self.due, now + wait)
+
+    def unusable(self) -> dict[str, str]:
+        """Why each tag that has no usable value lacks one, as of now."""
+        flaws = {
+            tag: flaw(value if self._feed_of[tag].alive else DEAD)
+            for tag, value in self._latest().items()
+        }
+        return {tag: why for tag, why in flaws.items() if why}
+
+    def inherit(self, other: "Grid", tags: Sequence[str]) -> None:
+        """Carry on from another grid, with what it knows of these tags."""
+        if other._period == self._period:
+            self._closed, self._running, self._vouched = (
+                other._closed,
+                other._running,
+                other._vouched,
+            )
+            for slot, cells in other._open.items():
+                self._open[slot] = {tag: cells[tag] for tag in tags if tag in cells}
+        held = other._held if other._period == self._period else other._latest()
+        self._held.update({tag: held[tag] for tag in tags})
+        self._stamps.update({tag: other._stamps[tag] for tag in tags})
+        self._newest, self._horizon = other._newest, other._horizon
+        self._strays.trails = other._strays.copy_trails(tags)
+        self.clock.follow(other.clock)
+        for name, feed in self.feeds.items():
+            if (theirs := other.feeds.get(name)) is not None:
+                feed.alive, feed.newest, feed.heard = theirs.alive, theirs.newest, theirs.heard
+
+    def _latest(self) -> dict[str, float]:
+        latest = dict(self._held)
+        for slot in sorted(self._open):
+            latest.update(self._open[slot])
+        return latest
+
+    def _cells(self, time: int) -> dict[str, float]:
+        if time > self._newest:
+            self._newest = time
+            if time + self._max_gap > self._horizon:
+                self._horizon = time + self._max_gap
+        slot = -(-time // self._period) * self._period
+        cells = self._open.get(slot)
+        if cells is None:
+            cells = self._open[slot] = {}
+        return cells
+
+    def _put_odd(self, tag: str, time: int, value: float, stamp: int) -> None:
+        if time != stamp:
+            self._feed_of[tag].stirred = True
+        far_behind = time < self._closed - self._max_gap
+        if time > self._horizon:
+            self._strays.add(tag, time, value, stamp)
+        elif time > self._closed:  # out of order, but in time for its row
+            self._cells(time).setdefault(tag, value)
+        elif time > stamp and not far_behind:  # too late for its row, so it goes into the next
+            self._held[tag], self._stamps[tag] = value, time
+            self._newest = max(self._newest, time)
+            if stamp != NEVER:
+                self._missed = min(self._missed, time)
+        elif time == stamp or (isnan(self._held[tag]) and stamp <= self._closed):
+            # A server gives an unchanged value, with its old time, to each new subscription.
+            self.set_now(tag, value)
+        elif far_behind:
+            self._strays.add(tag, time, value, stamp)
+
+    def _settle_strays(self, now: int) -> Iterator[Row]:
+        strays, clock = self._strays, max(self.clock.time(now), self._newest)
+        # Another source may have led the way across a gap.
+        for time, tag, value in strays.take(self._closed, self._horizon):
+            self.put(tag, time, value)
+        if (jump := strays.review(self._stamps, clock, now)) is not None:
+            self.clock_fault = f"time jumped from {iso(self._newest)} to {iso(jump)}"
+            if jump < self._closed:
+                yield from self._start_again()
+            self._horizon = jump + self._max_gap
+            for time, tag, value in strays.take(NEVER, ALWAYS):
+                self.put(tag, time, value)
+        for tag, value in strays.overdue(now):
+            self.set_now(tag, value)
+
+    def _start_again(self) -> Iterator[Row]:
+        yield from self._close_until(max(self._open, default=NEVER))
+        if self._running:
+            yield self._closed + self._period, None
+        self._closed = self._newest = self._vouched = self._patient_until = NEVER
+        self._running = False
+        self._stamps = dict.fromkeys(self._stamps, NEVER)
+        self.clock.reset()
+        for feed in self.feeds.values():
+            feed.newest = NEVER
+
+    def _review_feeds(self, now: int, stirred: bool) -> int:
+        """Note which feeds are alive. Returns the time that all of them have reached."""
+        reached, self.starved = ALWAYS, False
+        for feed in self.feeds.values():
+            if stirred:
+                alone = len(self.feeds) == 1
+                newest = self._newest if alone else max(map(self._stamps.__getitem__, feed.tags))
+                if newest > feed.newest or feed.stirred:
+                    feed.newest, feed.heard, feed.alive, feed.stirred = newest, now, True, False
+            if feed.heard is None:
+                feed.heard = now
+            elif feed.timeout is not None and now - feed.heard > feed.timeout:
+                feed.alive = False
+            unheard = self._newest == NEVER and now - feed.heard > self._max_gap
+            self.starved |= unheard or not feed.alive
+            reached = min(reached, feed.newest)
+        return reached
+
+    def _close_until(self, limit: int) -> Iterator[Row]:
+        while (time := self._closed + self._period) <= limit:
+            if time not in self._open or not self._running:
+                ahead = min(self._open, default=ALWAYS)
+                if self._running and self._run_ends(time, ahead):
+                    self._running = False
+                    yield time, None
+                if not self._running:
+                    if ahead > limit and not self._resumes():
+                        return
+                    time = min(ahead, limit // self._period * self._period)
+            self._closed, self._running = time, True
+            self._held.update(self._open.pop(time, ()))
+            row = self._held
+            for feed in self.feeds.values():
+                if not feed.alive and time - self._period >= feed.newest:
+                    row = row | dict.fromkeys(feed.tags, DEAD)
+                elif feed.timeout is None:
+                    self._vouched = time
+            yield time, list(row.values())
+
+    def _run_ends(self, time: int, ahead: int) -> bool:
+        if ahead != ALWAYS:
+            return ahead - self._closed > self._max_gap
+        if any(feed.alive for feed in self.feeds.values()):
+            return False
+        return time - max(self._newest, self._vouched) > self._max_gap
+
+    def _resumes(self) -> bool:
+        """A source that vouches is back, though none of its tags has changed."""
+        vouched = any(feed.alive and feed.timeout is None for feed in self.feeds.values())
+        return vouched and not self._open

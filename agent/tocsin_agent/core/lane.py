@@ -1,0 +1,109 @@
+"""All that one model needs to follow one unit live: a grid, a watch, and the tags' health."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tocsin_agent.core.batch import Batch
+from tocsin_agent.core.framer import Frame, Phase
+from tocsin_agent.core.grid import Feed, Grid
+from tocsin_agent.core.inference import Outputs
+from tocsin_agent.core.tag_health import STRIDE, TagHealth, hold_limit
+from tocsin_agent.core.watch import Watch
+from tocsin_schemas import config
+from tocsin_schemas.card import UNKNOWN
+
+_THINNING = 5
+
+
+class Supply(NamedTuple):
+    """What a unit needs to know of a source."""
+
+    vouches: bool
+    stale_after: float | None = None
+
+
+class Lane:
+    def __init__(
+        self, name: str, unit: config.Unit, batch: Batch, supplies: Mapping[str, Supply], wall: int
+    ) -> None:
+        self.batch, self.model, self.card = batch, batch.model, batch.model.card
+        self.watch = Watch(name, self.model, unit, wall)
+        self.health = TagHealth(self.card)
+        self.rows = self.judged = self.shed = 0
+        self.flaws: dict[str, str] = {}
+        self.taken: list[tuple[Frame, str]] = []
+        """Each row since the caller last emptied it, with the fault that was on after it."""
+        tags = list(self.card.tags)
+        if unit.suppress and unit.suppress.tag not in tags:
+            tags.append(unit.suppress.tag)
+        self.places = {tag: unit.locate(tag) for tag in tags}
+        """Each tag's source and address."""
+        self.holds = dict.fromkeys(tags, float("inf")) | {
+            tag: max(hold_limit(profile) * self.card.period_ms, self.card.max_gap_ms)
+            for tag, profile in zip(self.card.tags, self.card.profiles, strict=True)
+        }
+        """For how many milliseconds each tag may go unheard."""
+        sources = dict.fromkeys(source for source, _ in self.places.values())
+        feeds = {source: self._feed(source, supplies[source]) for source in sources}
+        lateness = None if unit.lateness is None else round(unit.lateness * 1000)
+        self.grid = Grid(tags, feeds, self.card.period_ms, self.card.max_gap_ms, lateness)
+
+    def recall(self, tag: str, age: int | None, value: float) -> None:
+        """An old value is used only if the tag could well have rested since."""
+        if (hold := self.holds.get(tag)) is not None:
+            recent = age is not None and age <= hold < float("inf")
+            if recent or hold == float("inf"):
+                self.grid.recall(tag, value, recent)
+
+    def close(self, now: int, overloaded: bool) -> None:
+        """Overload thins out the judging of a calm unit. Every row still enters its window."""
+        watch = self.watch
+        for time, values in self.grid.close(now):
+            frame = watch.framer.frame(time, values)
+            if overloaded and frame.phase is Phase.READY and watch.framer.good_rows % _THINNING:
+                alarm = watch.annunciator.memory.alarm
+                if not (alarm.fault or alarm.abnormal_rows):
+                    frame = frame._replace(phase=Phase.SHED)
+                    self.shed += 1
+            self.batch.add(watch, frame, self._took)
+
+    def inherit(self, other: "Lane") -> None:
+        """Start from another lane's samples and rows."""
+        same = [tag for tag, place in self.places.items() if other.places.get(tag) == place]
+        self.grid.inherit(other.grid, same)
+        self.watch.framer.inherit(other.watch.framer)
+        self.flaws = {tag: why for tag, why in other.flaws.items() if tag in self.card.tags}
+        if other.card == self.card:
+            self.health = other.health
+
+    def go_blind(self) -> None:
+        """Show at once that a source is gone, for the next row may be minutes away."""
+        flaws = {tag: why for tag, why in self.grid.unusable().items() if tag in self.card.tags}
+        self.flaws = flaws
+        if self.watch.annunciator.sight != "suppressed" and self.watch.framer.blind(len(flaws)):
+            self.watch.annunciator.update(self.watch.annunciator.time, "no_data")
+
+    def _took(self, frame: Frame, outputs: Outputs | None, index: int) -> None:
+        fault = self.watch.annunciator.memory.alarm.fault
+        self.taken.append((frame, fault))
+        if frame.phase is Phase.GAP:
+            return
+        self.flaws = frame.flaws
+        self.rows += 1
+        self.judged += outputs is not None
+        if self.rows % STRIDE == 0:
+            usual = outputs is not None and fault in ("", UNKNOWN)
+            rows = self.watch.framer.window.last(STRIDE + 1)
+            self.health.look(rows, outputs.expected[index] if outputs and usual else None)
+
+    def _feed(self, source: str, supply: Supply) -> Feed:
+        tags = tuple(tag for tag, place in self.places.items() if place[0] == source)
+        if supply.stale_after is not None:
+            return Feed(tags, round(supply.stale_after * 1000))
+        if supply.vouches:
+            return Feed(tags, None)
+        # Behind a live broker a publisher may be dead. The liveliest tag tells how soon to say so.
+        timeout = min(self.holds[tag] for tag in tags)
+        if timeout < float("inf"):
+            return Feed(tags, round(timeout))
+        return Feed(tags, self.card.max_gap_ms if len(tags) == len(self.places) else None)

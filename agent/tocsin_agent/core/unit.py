@@ -1,0 +1,162 @@
+"""A live unit: the model that judges it, one that waits to take over, and one in the shadow."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tocsin_agent.core.annunciator import Annunciator
+from tocsin_agent.core.framer import Frame, Phase
+from tocsin_agent.core.lane import Lane
+from tocsin_agent.core.notices import Notices, listed
+from tocsin_schemas.messages import State
+
+
+@dataclass
+class Comparison:
+    """The shadow model against the live one, since the shadow started."""
+
+    rows: int = 0
+    agreed: int = 0
+    live_alarms: int = 0
+    shadow_alarms: int = 0
+    live_fault: str = ""
+    shadow_fault: str = ""
+
+    def count(self, live: list[tuple[Frame, str]], shadow: list[tuple[Frame, str]]) -> None:
+        rows = [(frame.time, False, frame, fault) for frame, fault in live]
+        rows += [(frame.time, True, frame, fault) for frame, fault in shadow]
+        for _, is_shadow, frame, fault in sorted(rows, key=lambda row: row[:2]):
+            if not is_shadow:
+                self.live_alarms += bool(fault and not self.live_fault)
+                self.live_fault = fault
+            elif frame.phase is Phase.READY:
+                self.shadow_alarms += bool(fault and not self.shadow_fault)
+                self.shadow_fault = fault
+                self.rows += 1
+                self.agreed += fault == self.live_fault
+
+
+class Unit:
+    """A source's `Sink`. After a batch: `close`, run each lane's batch, then `settle`."""
+
+    def __init__(self, live: Lane) -> None:
+        self.live = live
+        self.incoming: Lane | None = None
+        self.shadow: Lane | None = None
+        self.comparison = Comparison()
+        self.lanes = [live]
+        self._notices = Notices()
+        self._judged_before = 0
+        self._troubles: object = None
+
+    @property
+    def annunciator(self) -> Annunciator:
+        return self.live.watch.annunciator
+
+    def put(self, tag: str, time: int, value: float) -> None:
+        for lane in self.lanes:
+            lane.grid.put(tag, time, value)
+
+    def put_many(self, tags: Sequence[str], time: int, values: Sequence[float]) -> None:
+        for lane in self.lanes:
+            lane.grid.put_many(tags, time, values)
+
+    def recall(self, tag: str, age: int | None, value: float) -> None:
+        for lane in self.lanes:
+            lane.recall(tag, age, value)
+
+    def lose(self, tag: str, marker: float) -> None:
+        for lane in self.lanes:
+            lane.grid.set_now(tag, marker)
+
+    def source_changed(self, source: str, up: bool) -> None:
+        for lane in self.lanes:
+            feed = lane.grid.feeds.get(source)
+            # A connection that does not vouch for its tags proves nothing until one is heard.
+            if feed and (not up or feed.timeout is None):
+                feed.alive = up
+
+    def close(self, now: int, overloaded: bool = False) -> None:
+        for lane in self.lanes:
+            lane.close(now, overloaded)
+
+    def settle(self, now: int) -> list[tuple[Frame, str]]:
+        """Follow up on the rows just judged. Returns the live model's."""
+        live = self.live
+        taken, live.taken = live.taken, []
+        if len(self.lanes) > 1:
+            if self.shadow:
+                self.comparison.count(taken, self.shadow.taken)
+            for lane in self.lanes[1:]:
+                lane.taken.clear()
+                lane.watch.annunciator.events.clear()
+        if live.grid.starved:
+            live.go_blind()
+        troubles = self.annunciator.sight, live.flaws, live.health.frozen, live.health.drifting
+        if troubles != self._troubles or live.grid.clock_fault:
+            self._troubles = troubles if self._tell(now) else None
+        return taken
+
+    def set_incoming(self, lane: Lane | None) -> None:
+        self.incoming, self._judged_before = lane, self.live.judged
+        self._list_lanes()
+
+    def set_shadow(self, lane: Lane | None) -> None:
+        self.shadow, self.comparison = lane, Comparison()
+        self._list_lanes()
+
+    def incoming_is_ready(self) -> bool:
+        """Whether it can judge the next row, or at least as soon as the live model could."""
+        if (lane := self.incoming) is None:
+            return False
+        added = set(lane.card.tags) - set(self.live.card.tags)
+        enough = lane.watch.framer.good_rows >= lane.card.min_rows
+        if added or lane.card.period_ms != self.live.card.period_ms:
+            return (
+                enough and lane.watch.annunciator.sight != "no_data" and not added & set(lane.flaws)
+            )
+        return enough or self.live.watch.framer.good_rows < self.live.card.min_rows
+
+    def incoming_is_overdue(self) -> bool:
+        """Whether the live model has gone on judging for longer than the other could need."""
+        if (lane := self.incoming) is None:
+            return False
+        holds = (hold for hold in lane.holds.values() if hold < math.inf)
+        need = 2 * lane.card.min_rows * lane.card.period_ms + max(holds, default=0)
+        return self.live.judged - self._judged_before > need / self.live.card.period_ms + 100
+
+    def switch(self, lane: Lane) -> None:
+        """From the next row on, `lane` judges. The alarm, with its id, carries on."""
+        lane.watch.take_over(self.live.watch)
+        lane.rows, lane.judged, lane.shed = self.live.rows, self.live.judged, self.live.shed
+        self.live = lane
+        self._list_lanes()
+
+    def degraded(self) -> dict[str, str]:
+        return dict.fromkeys(self.live.health.frozen, "frozen") | self.live.flaws
+
+    def describe(self) -> State:
+        return self.annunciator.describe(", ".join(self.degraded()))
+
+    def _list_lanes(self) -> None:
+        self.lanes = [lane for lane in (self.live, self.incoming, self.shadow) if lane]
+
+    def _tell(self, now: int) -> bool:
+        live, annunciator, notices = self.live, self.annunciator, self._notices
+        sight, degraded = annunciator.sight, listed(self.degraded())
+        blind = notices.told("no_data") or degraded or "a gap in the data"
+        suppressed = "the plant-state tag says so" if sight == "suppressed" else ""
+        drift = listed(dict.fromkeys(live.health.drifting, "away from normal for long"))
+        told = [
+            notices.tell(annunciator, "suppressed", "unsuppressed", suppressed, now),
+            notices.tell(
+                annunciator, "no_data", "data_restored", blind * (sight == "no_data"), now
+            ),
+            notices.tell(annunciator, "drift", None, drift, now),
+        ]
+        if sight not in ("no_data", "suppressed"):
+            told.append(notices.tell(annunciator, "tags_degraded", "tags_restored", degraded, now))
+        if live.grid.clock_fault:
+            notices.tell(annunciator, "clock_fault", None, live.grid.clock_fault, now)
+            live.grid.clock_fault = ""
+        return all(told)

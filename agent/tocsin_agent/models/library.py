@@ -1,0 +1,66 @@
+"""The model files that a gateway keeps, each under its id, and those it has loaded."""
+
+import asyncio
+import ctypes
+import sys
+from collections.abc import Collection
+from pathlib import Path
+
+from tocsin_agent.core.batch import Batch
+from tocsin_agent.files import write_atomically
+from tocsin_agent.models.model import Model, model_id, read_model_file
+from tocsin_agent.models.trial import try_apart
+from tocsin_agent.service.store import stored_units
+from tocsin_schemas.config import Config
+from tocsin_schemas.errors import TocsinError
+
+
+def live_model_path(config: Config, unit: str) -> Path:
+    """The file that judges a unit: the config's, until another is deployed."""
+    record = stored_units(config.state_dir).get(unit)
+    if record and record.models.deployed:
+        return Library(config.state_dir).path(record.models.live)
+    return config.units[unit].model
+
+
+class Library:
+    """Units that use the same model get the same batch, and so share a session."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / "models"
+        self._loaded: dict[str, Batch] = {}
+
+    def path(self, id: str) -> Path:
+        return self._folder / f"{id}.onnx"
+
+    async def admit(self, data: bytes, origin: str, *, trial: bool = True) -> Batch:
+        """Load a model off the event loop. A new one is tried in a process of its own first."""
+        id = await asyncio.to_thread(model_id, data)
+        if id not in self._loaded:
+            if trial and not self.path(id).exists():
+                await try_apart(data, origin)
+            self._loaded[id] = Batch(await asyncio.to_thread(Model, data, origin))
+        return self._loaded[id]
+
+    async def store(self, id: str, data: bytes) -> None:
+        self._folder.mkdir(exist_ok=True)
+        await asyncio.to_thread(write_atomically, self.path(id), data)
+
+    async def open(self, id: str) -> Batch:
+        if id in self._loaded:
+            return self._loaded[id]
+        data = await asyncio.to_thread(read_model_file, self.path(id))
+        if model_id(data) != id:
+            raise TocsinError(f"{self.path(id)}: the stored model is damaged; deploy it again")
+        return await self.admit(data, str(self.path(id)))
+
+    def unload_others(self, running: Collection[str]) -> None:
+        self._loaded = {id: batch for id, batch in self._loaded.items() if id in running}
+        # Without this, glibc keeps the memory of dropped sessions for the life of the process.
+        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+            libc.malloc_trim(0)
+
+    def delete_others(self, wanted: Collection[str]) -> None:
+        for path in self._folder.glob("*"):
+            if path.suffix in (".onnx", ".part") and path.stem not in wanted:
+                path.unlink()

@@ -1,0 +1,67 @@
+"""Opening the gateway's SQLite files, each of which carries its format version."""
+
+import contextlib
+import logging
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tocsin_schemas.errors import TocsinError
+
+log = logging.getLogger(__name__)
+
+
+def open_database(path: Path, version: int, settings: str, schema: str) -> sqlite3.Connection:
+    """A damaged file is set aside and a new one begun, for nobody is there to mend it."""
+    database = sqlite3.connect(path, timeout=1)
+    try:
+        found = _version(database, path, version)
+        database.executescript(settings)
+        if found:
+            database.execute("SELECT count(*) FROM sqlite_schema").fetchone()
+        else:
+            database.executescript(f"BEGIN; {schema}; PRAGMA user_version = {version}; COMMIT")
+    except sqlite3.DatabaseError as error:
+        database.close()
+        if not is_damage(error):
+            raise
+        set_aside(path, error)
+        return open_database(path, version, settings, schema)
+    return database
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def set_aside(path: Path, error: sqlite3.Error) -> None:
+    stamp = time.time_ns()
+    for part in path.parent.glob(f"{path.name}*"):
+        part.rename(path.with_name(f"damaged-{stamp}-{part.name}"))
+    log.error("%s: %s; it is kept as damaged-%s-%s", path, error, stamp, path.name)
+
+
+@contextlib.contextmanager
+def reading(path: Path, version: int) -> Iterator[sqlite3.Connection]:
+    """For commands, whether or not the service runs."""
+    if not path.exists():
+        raise TocsinError(f"{path}: there is no such file; has the agent run with this config?")
+    try:
+        # Not read-only: after a crash, the first reader must roll the journal back.
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            _version(database, path, version)
+            yield database
+    except sqlite3.Error as error:
+        raise TocsinError(f"{path}: {error}") from None
+
+
+def _version(database: sqlite3.Connection, path: Path, version: int) -> int:
+    found: int = database.execute("PRAGMA user_version").fetchone()[0]
+    if found > version:
+        raise TocsinError(
+            f"{path}: it has format version {found}, and this release reads {version}: "
+            "upgrade Tocsin"
+        )
+    return found

@@ -1,0 +1,240 @@
+"""What must outlive the process: the outbox, each unit's alarm and models, and the audit log.
+
+One transaction holds an event together with the state that caused it, so that after a crash an
+alarm is never raised twice, nor a model changed without a word. While the disk fails, changes wait
+in memory, events are sent from there, and each later `commit` tries again.
+"""
+
+import logging
+import secrets
+import sqlite3
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from tocsin_agent.core.annunciator import Memory
+from tocsin_agent.service.database import is_damage, open_database, reading, set_aside
+from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.messages import Event
+
+log = logging.getLogger(__name__)
+
+FILE, FORMAT_VERSION = "state.db", 1
+# A kept journal needs no new file or space, so the agent still starts on a full disk.
+_SETTINGS = "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL"
+_SCHEMA = """
+    CREATE TABLE outbox (
+        sequence INTEGER PRIMARY KEY AUTOINCREMENT, unit TEXT, payload BLOB, alarm INTEGER);
+    CREATE INDEX by_worth ON outbox (alarm);
+    CREATE TABLE dropped (unit TEXT PRIMARY KEY, tally BLOB);
+    CREATE TABLE units (name TEXT PRIMARY KEY, record BLOB);
+    CREATE TABLE audit (number INTEGER PRIMARY KEY, event BLOB)
+"""
+_ALARMS = {"raised", "changed", "cleared"}
+_AUDITED = {
+    "model_changed",
+    "model_pending",
+    "model_refused",
+    "shadow_started",
+    "shadow_stopped",
+    "shelved",
+    "unshelved",
+    "test",
+}
+_AUDIT_ROWS, _UNSAVED_EVENTS = 100_000, 10_000
+
+
+class Slots(Struct, frozen=True):
+    """The ids of a unit's models."""
+
+    live: str = ""
+    deployed: bool = False
+    """False while the live model is the one that the config names."""
+    previous: tuple[str, ...] = ()
+    """For `rollback`, latest first."""
+    incoming: str = ""
+    previous_after: tuple[str, ...] = ()
+    """What `previous` becomes when the incoming model takes over."""
+    shadow: str = ""
+
+    def ids(self) -> set[str]:
+        return {self.live, self.incoming, self.shadow, *self.previous}
+
+
+class UnitRecord(Struct):
+    memory: Memory = field(default_factory=Memory)
+    models: Slots = Slots()
+
+
+class Tally(Struct):
+    """What a full outbox dropped of one unit's events."""
+
+    first: str
+    last: str
+    kinds: dict[str, int] = {}
+
+
+class _Row(NamedTuple):
+    sequence: int
+    unit: str
+    payload: bytes
+    alarm: bool
+
+
+def stored_units(state_dir: Path) -> dict[str, UnitRecord]:
+    if not (state_dir / FILE).exists():
+        return {}
+    with reading(state_dir / FILE, FORMAT_VERSION) as database:
+        return _read_units(database)
+
+
+def audit_log(state_dir: Path) -> list[Event]:
+    with reading(state_dir / FILE, FORMAT_VERSION) as database:
+        rows = database.execute("SELECT event FROM audit ORDER BY number").fetchall()
+    return [msgspec.json.decode(event, type=Event) for (event,) in rows]
+
+
+def _read_units(database: sqlite3.Connection) -> dict[str, UnitRecord]:
+    rows = database.execute("SELECT name, record FROM units").fetchall()
+    return {name: msgspec.json.decode(record, type=UnitRecord) for name, record in rows}
+
+
+class Store:
+    def __init__(self, state_dir: Path, capacity: int) -> None:
+        self.capacity, self.dropped, self.error = capacity, 0, ""
+        self._path = state_dir / FILE
+        # Events sent from memory leave no trace of their numbers, so ids differ at each start.
+        self._start = secrets.token_hex(4)
+        self._unsaved: dict[int, _Row] = {}
+        self._gone: set[int] = set()
+        self._audit: list[bytes] = []
+        self._changed: set[str] = set()
+        self._tallies_changed = False
+        try:
+            self._load()
+        except sqlite3.Error as error:
+            if not is_damage(error):
+                raise TocsinError(f"{self._path}: {error}") from None
+            self._database.close()
+            set_aside(self._path, error)
+            self._load()
+
+    def _load(self) -> None:
+        self._database = open_database(self._path, FORMAT_VERSION, _SETTINGS, _SCHEMA)
+        ask = self._database.execute
+        self.units = _read_units(self._database)
+        self.waiting: int = ask("SELECT count(payload) FROM outbox").fetchone()[0]
+        self._sequence = ask("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()[0]
+        tallies = ask("SELECT unit, tally FROM dropped").fetchall()
+        self._tallies = {unit: msgspec.json.decode(tally, type=Tally) for unit, tally in tallies}
+
+    def add(self, events: Iterable[Event], changed: Iterable[str] = ()) -> None:
+        """Number the events, and save them with the records of the units that have changed."""
+        for event in events:
+            event.sequence = self._sequence = self._sequence + 1
+            event.id = f"{self._start}-{event.sequence}"
+            payload = msgspec.json.encode(event)
+            row = _Row(event.sequence, event.unit, payload, event.event in _ALARMS)
+            self._unsaved[event.sequence] = row
+            self.waiting += 1
+            if event.event in _AUDITED:
+                self._audit.append(payload)
+        self._changed.update(changed)
+        if self.waiting > self.capacity:
+            self._drop(self.waiting - self.capacity, on_disk=True)
+        self.commit()
+        if len(self._unsaved) > _UNSAVED_EVENTS:
+            self._drop(len(self._unsaved) - _UNSAVED_EVENTS * 9 // 10, on_disk=False)
+            del self._audit[:-_UNSAVED_EVENTS]
+
+    def after(self, sequence: int, limit: int) -> list[tuple[int, str, bytes]]:
+        rows = [*self._saved("sequence > ? ORDER BY sequence", (sequence,), limit)]
+        rows += islice((row for row in self._unsaved.values() if row.sequence > sequence), limit)
+        return [row[:3] for row in rows[:limit]]
+
+    def delivered(self, sequences: Iterable[int]) -> None:
+        """They leave the disk with the next `commit`. A crash before it sends them again."""
+        for sequence in sequences:
+            if self._unsaved.pop(sequence, None):
+                self.waiting -= 1
+            elif self._saved("sequence = ?", (sequence,), 1):
+                self._gone.add(sequence)
+                self.waiting -= 1
+
+    def take_tallies(self) -> dict[str, Tally]:
+        """What was dropped, once there is room to say so."""
+        if not self._tallies or self.waiting > self.capacity // 2:
+            return {}
+        tallies, self._tallies, self._tallies_changed = self._tallies, {}, True
+        return tallies
+
+    def commit(self) -> None:
+        if not (self._unsaved or self._gone or self._audit or self._changed):
+            return
+        try:
+            with self._database:
+                self._write()
+        except sqlite3.Error as error:
+            self._fail(error)
+            return
+        for pending in (self._unsaved, self._gone, self._audit, self._changed):
+            pending.clear()
+        self.error, self._tallies_changed = "", False
+
+    def close(self) -> None:
+        self.commit()
+        self._database.close()
+
+    def _write(self) -> None:
+        one, many, encode = self._database.execute, self._database.executemany, msgspec.json.encode
+        many("DELETE FROM outbox WHERE sequence = ?", zip(self._gone))
+        many("INSERT INTO outbox VALUES (?, ?, ?, ?)", self._unsaved.values())
+        if self.error and not one("UPDATE sqlite_sequence SET seq = ?", [self._sequence]).rowcount:
+            one("INSERT INTO sqlite_sequence VALUES ('outbox', ?)", [self._sequence])
+        records = ((name, encode(self.units[name])) for name in self._changed)
+        many("REPLACE INTO units VALUES (?, ?)", records)
+        if self._audit:
+            many("INSERT INTO audit (event) VALUES (?)", zip(self._audit))
+            one("DELETE FROM audit WHERE number <= last_insert_rowid() - ?", [_AUDIT_ROWS])
+        if self._tallies_changed:
+            one("DELETE FROM dropped")
+            many(
+                "INSERT INTO dropped VALUES (?, ?)",
+                ((u, encode(t)) for u, t in self._tallies.items()),
+            )
+
+    def _saved(self, where: str, values: tuple[int, ...], limit: int) -> list[_Row]:
+        try:
+            cursor = self._database.execute(f"SELECT * FROM outbox WHERE {where}", values)
+            rows = list(islice((_Row(*row) for row in cursor if row[0] not in self._gone), limit))
+            cursor.close()
+        except sqlite3.Error as error:
+            self._fail(error)
+            return []
+        return rows
+
+    def _drop(self, count: int, on_disk: bool) -> None:
+        """The oldest go, and alarms last of all."""
+        rows = self._saved("true ORDER BY alarm, sequence", (), count) if on_disk else []
+        rows += self._unsaved.values()
+        if not self._tallies:
+            log.error("the outbox is full, and its oldest events are being dropped")
+        for row in sorted(rows, key=lambda row: (row.alarm, row.sequence))[:count]:
+            event = msgspec.json.decode(row.payload, type=Event)
+            tally = self._tallies.setdefault(row.unit, Tally(event.time, event.time))
+            tally.first, tally.last = min(tally.first, event.time), max(tally.last, event.time)
+            tally.kinds[event.event] = tally.kinds.get(event.event, 0) + 1
+            self.delivered([row.sequence])
+            self.dropped += 1
+        self._tallies_changed = True
+
+    def _fail(self, error: sqlite3.Error) -> None:
+        if not self.error:
+            log.error(
+                "%s: %s; events are sent from memory until it can be written", self._path, error
+            )
+        self.error = f"{FILE}: {error}"
