@@ -30,6 +30,7 @@ GREETING_SECONDS = 3
 REQUEST_SECONDS = 20  # a small PLC takes many seconds over RSA
 FAREWELL_SECONDS = 0.5
 SESSION_SECONDS = 10  # how long a session that we could not close holds one of the server's few
+CHANNEL_SECONDS = 3_600
 MESSAGE_BYTES = 16 << 20
 
 _MODES = {
@@ -60,8 +61,11 @@ class Server:
 
     def __init__(self, name: str, config: connections.Source, state_dir: Path) -> None:
         self._table, self._config, self._state_dir = f"[sources.{name}]", config, state_dir
+        self._abandoned: Client | None = None
+        url = urlsplit(config.url)
+        netloc = url.netloc if url.port else f"{url.netloc.rstrip(':')}:4840"
+        self.url = url._replace(netloc=netloc).geturl()
         try:
-            self.url = _checked_url(config.url)
             _check_keys(config)
             pin = config.fingerprint
             self._fingerprint = None if pin is None else certificates.tidy_fingerprint(pin)
@@ -75,14 +79,31 @@ class Server:
         client.name = client.description = "Tocsin"
         client.application_uri = client.product_uri = "urn:tocsin"
         client.session_timeout = SESSION_SECONDS * 1000
+        client.secure_channel_timeout = CHANNEL_SECONDS * 1000
         client.max_messagesize = MESSAGE_BYTES
         client.uaclient.pre_request_hook = None
         try:
             with plain_errors():
                 await self._connect(client)
             yield Session(client)
+        except RefusedError as error:
+            if error.status == "BadTooManySessions":
+                await self._close_abandoned()
+            raise
         finally:
-            await _hang_up(client)
+            if not await _hang_up(client):
+                self._abandoned = client
+
+    async def _close_abandoned(self) -> None:
+        """A small device may have no room until the session that a broken link left is closed."""
+        client, self._abandoned = self._abandoned, None
+        if client:
+            try:
+                with suppress(TocsinError), plain_errors():
+                    await _open_channel(client)
+                    await self._log_in(client)
+            finally:
+                await _hang_up(client)
 
     async def _connect(self, client: Client) -> None:
         identity = None
@@ -115,9 +136,7 @@ class Server:
         except ConnectionError:
             if identity is None:
                 raise
-            raise TocsinError(
-                f"the server hung up on the secure channel: it may not yet trust {identity.path}"
-            ) from None
+            raise _unwelcome(identity, "it hung up") from None
 
     def _identity(self) -> Identity:
         if self._config.cert_file and self._config.key_file:
@@ -175,23 +194,15 @@ class Server:
             keys = "`user_cert_file`" if self._config.user_cert_file else "`username` and password"
             return TocsinError(f"the server refused the login ({error.status}): check the {keys}")
         if identity and error.status.startswith(_CERTIFICATE_REFUSALS):
-            return TocsinError(
-                f"the server refused our certificate ({error.status}): "
-                f"add {identity.path} to its trusted clients"
-            )
+            return _unwelcome(identity, error.status)
         return error
 
 
-def _checked_url(url: str) -> str:
-    # The URL stays out of these errors, since it may hold a password.
-    if "@" in url:
-        raise TocsinError("`url` may not hold a login: use `username` and `password_file`")
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.hostname:
-            port = "" if parts.port else ":4840"
-            return parts._replace(netloc=parts.netloc.rstrip(":") + port).geturl()
-    raise TocsinError("`url` must be like opc.tcp://HOST:4840")
+def _unwelcome(identity: Identity, sign: str) -> TocsinError:
+    return TocsinError(
+        f"the server refused the secure channel ({sign}): "
+        f"add {identity.path} to its trusted clients"
+    )
 
 
 def _check_keys(config: connections.Source) -> None:
@@ -211,14 +222,16 @@ async def _open_channel(client: Client) -> None:
     await client.open_secure_channel()
 
 
-async def _hang_up(client: Client) -> None:
-    """Even a frozen server gets the request to close, and frees the session when it wakes."""
+async def _hang_up(client: Client) -> bool:
+    """Return False if a session may be left open on the server."""
+    closed = not client.uaclient.has_session
     try:
-        if client.uaclient.protocol and client.uaclient.protocol.transport:
+        if (protocol := client.uaclient.protocol) and protocol.transport:
             with suppress(TocsinError), plain_errors():
-                if client.uaclient.has_session:
-                    async with asyncio.timeout(FAREWELL_SECONDS):
-                        await client.uaclient.close_session(True)
+                if not closed:  # a frozen server will find this request when it wakes
+                    await protocol.send_request(ua.CloseSessionRequest(), FAREWELL_SECONDS)
+                    closed = True
                 await client.close_secure_channel()
     finally:
         client.disconnect_socket()
+    return closed

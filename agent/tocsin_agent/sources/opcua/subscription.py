@@ -17,6 +17,8 @@ KEEP_ALIVE_MS = 1_000
 LIFETIME_MS = 120_000
 CHANGES_PER_RESPONSE = 20_000
 EVERY_CHANGE_QUEUE, POLLED_QUEUE = 10_000, 100
+SAMPLES_PER_SECOND = 5_000
+"""The most that a server is left to take by sampling at its own fastest rate."""
 
 # A value that is measured again is reported even if it is the same, so its row need not wait.
 _EVERY_SAMPLE = ua.DataChangeFilter(Trigger=ua.DataChangeTrigger.StatusValueTimestamp)
@@ -127,9 +129,11 @@ class Subscription:
                 del self._items[item.handle]
             else:
                 self._resolver.found(item.wish.address, item.node, namespaces)
-        hurried = [item for item in items if item.continuous and item.sampling > 0]
+        # A server that grants more than 0 may be polling after all, and so sending every sample.
+        crowded = 1000 * len(self._items) / SAMPLES_PER_SECOND
+        hurried = [item for item in items if item.continuous and 0 < item.sampling < crowded]
         for item in hurried:
-            item.continuous = False  # the server polls after all
+            item.continuous = False
         await self._modify(hurried)
         return failures
 
