@@ -1,0 +1,90 @@
+"""History as a stream of readings, and the pace at which servers send them."""
+
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+
+from tocsin_agent.core.history import Series
+
+_BLOCK = 1024
+
+
+class Reading(NamedTuple):
+    time: int
+    values: Mapping[str, float]
+    """The tags sampled at that time, with NaN for a bad one."""
+
+
+class Plant(Protocol):
+    """A server of tags. It sends those of a reading's tags that are its own."""
+
+    def has_subscriber(self, first: Reading) -> bool:
+        """Whether anyone listens. Finding out may send `first`."""
+
+    def send(self, reading: Reading) -> None:
+        """Waits while sending more would lose samples."""
+
+    def drain(self) -> None:
+        """Wait until all that was sent has been taken."""
+
+
+class Stream:
+    """Every sample, in time order. Where a tag repeats a time, its last value counts."""
+
+    def __init__(self, tags: Mapping[str, Series]) -> None:
+        self._tags = tags
+        clocks = {id(series.times): series.times for series in tags.values()}
+        self._times = np.unique(np.concatenate(list(clocks.values())))
+
+    def __len__(self) -> int:
+        return len(self._times)
+
+    def __iter__(self) -> Iterator[Reading]:
+        for start in range(0, len(self), _BLOCK):
+            times = self._times[start : start + _BLOCK].tolist()
+            block: dict[int, dict[str, float]] = {each: {} for each in times}
+            for tag, (sampled, values) in self._tags.items():
+                part = slice(*sampled.searchsorted([times[0], times[-1] + 1]))
+                for each, value in zip(sampled[part].tolist(), values[part].tolist(), strict=True):
+                    block[each][tag] = value
+            yield from map(Reading._make, block.items())
+
+
+def frame_series(frame: pl.DataFrame) -> dict[str, Series]:
+    """The numeric columns of a frame that is sorted by its `time` column."""
+    times = frame["time"].dt.epoch("ms").to_numpy()
+    numbers = frame.select(cs.numeric().cast(pl.Float64))
+    return {column.name: Series(times, column.to_numpy()) for column in numbers}
+
+
+def wait_for_subscribers(plants: Iterable[Plant], first: Reading) -> None:
+    for plant in plants:
+        while not plant.has_subscriber(first):
+            time.sleep(0.1)
+    time.sleep(0.5)  # a client may subscribe in several steps
+
+
+def paced(stream: Iterable[Reading], speed: float, max_gap: float = math.inf) -> Iterator[Reading]:
+    """Hold each reading until its turn at `speed` times real time. Gaps are cut to `max_gap`."""
+    due, last = time.monotonic(), None
+    for reading in stream:
+        if last is not None:
+            due += min(reading.time - last, max_gap) / 1000 / speed
+        if (early := due - time.monotonic()) > 0:
+            time.sleep(early)
+        last = reading.time
+        yield reading
+
+
+def play(stream: Iterable[Reading], plants: Sequence[Plant]) -> None:
+    """Send it all, and return once it has been taken."""
+    for reading in stream:
+        for plant in plants:
+            plant.send(reading)
+    for plant in plants:
+        plant.drain()
