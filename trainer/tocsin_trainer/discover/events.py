@@ -1,0 +1,49 @@
+"""Events: the stretches of rows in which something was wrong."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import binary_closing
+
+from tocsin_trainer.discover.levels import middle_and_spread, steadied
+from tocsin_trainer.history import UNLABELLED, UNNAMED, Table
+from tocsin_trainer.methods.lssvm import Indices
+
+NO_CONDITION = -1
+EXCURSION = 6
+"""Standard deviations from its condition's median at which a tag makes an event."""
+_LULL = 10  # rows of calm that do not end an event
+
+
+def quiet_rows(table: Table) -> NDArray[np.bool_]:
+    """The rows labelled normal; where none is, the unlabelled ones."""
+    normal: NDArray[np.bool_] = table.labels == 0
+    return normal if normal.any() else table.labels == UNLABELLED
+
+
+def stretches(table: Table, codes: NDArray[np.integer]) -> list[slice]:
+    """The rows, cut wherever the code changes or a run ends."""
+    starts = np.union1d(table.rows.starts, np.flatnonzero(np.diff(codes)) + 1).tolist()
+    return list(map(slice, starts, [*starts[1:], len(codes)]))
+
+
+def events_labelled(table: Table, label: int) -> list[slice]:
+    return [rows for rows in stretches(table, table.labels) if table.labels[rows.start] == label]
+
+
+def mark_excursions(table: Table, conditions: Indices) -> Table:
+    """Label as `unknown` the rows in which a tag stays far from its usual value, others normal."""
+    far = np.zeros(len(conditions), bool)
+    for condition in range(conditions.max() + 1):
+        rows = np.flatnonzero(conditions == condition)
+        for column in table.rows.values.T:
+            values = column[rows, None]
+            middle, spread = middle_and_spread(values)
+            # A switch or a set value has no spread, and moving it is not a fault.
+            if spread > 0:
+                far[rows] |= np.abs(steadied(values) - middle)[:, 0] > EXCURSION * spread
+    for run in table.rows.runs:
+        far[run] |= binary_closing(far[run], np.ones(_LULL + 1))
+    labels = np.where(far, UNNAMED, np.where(conditions == NO_CONDITION, UNLABELLED, 0))
+    return replace(table, labels=labels.astype(np.int32))
