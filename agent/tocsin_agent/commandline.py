@@ -1,5 +1,6 @@
 """What both command lines share. It must stay quick to import."""
 
+import re
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
@@ -9,6 +10,20 @@ import click
 from tocsin_schemas.errors import TocsinError
 
 _EXTRAS = {"jax": "neural", "optax": "neural", "flwr": "federated", "amqtt": "demo"}
+_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
+
+
+class Duration(click.ParamType[int]):
+    """`500ms`, `10s`, `3m`, `1h`, `2d` or plain seconds, as milliseconds."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        match = re.fullmatch(r"(\d{1,9}\.?\d*|\.\d+) ?(ms|s|min|m|h|d)?", str(value).lower())
+        length = round(float(match[1]) * _MILLISECONDS[match[2] or "s"]) if match else 0
+        if not 0 < length <= 10**12:
+            self.fail(f"{value!r} is not a duration such as 500ms, 10s, 3m or 1h", param, ctx)
+        return length
 
 
 class Commands(click.Group):

@@ -1,21 +1,34 @@
-"""Writing a file so that a reader, or a power cut, sees all of it or none."""
+"""Writing files for people and for the service."""
 
+import contextlib
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
+
+FORMULA = r"'*[=+\-@\t\r]"
+"""A spreadsheet would run text that starts like this, so a CSV file puts an apostrophe in front.
+Reading takes one off again, which is why text that already has one there gets another."""
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
+@contextlib.contextmanager
+def replacing(path: Path, mode: int = 0o644) -> Iterator[BinaryIO]:
+    """A file that a reader, or a power cut, sees whole or not at all."""
+    if path.exists() and not path.is_file():
+        with path.open("wb") as stream:  # a pipe or a device must not be renamed over
+            yield stream
+        return
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
+            yield file
             file.flush()
             _give_to_owner(file.fileno(), path.parent)
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
     if os.name == "posix":
@@ -26,8 +39,14 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
             os.close(folder)
 
 
+def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
+    with replacing(path, mode) as file:
+        file.write(data)
+
+
 def _give_to_owner(descriptor: int, folder: Path) -> None:
     """Root may write into the service's folders, and the service must be able to read it."""
     if os.name == "posix" and os.geteuid() == 0:
         owner = folder.stat()
-        os.fchown(descriptor, owner.st_uid, owner.st_gid)
+        with contextlib.suppress(PermissionError):  # some file systems have no owners
+            os.fchown(descriptor, owner.st_uid, owner.st_gid)

@@ -11,6 +11,7 @@ WINDOW_ROWS = 2_000
 MIN_ROWS = 50
 """The most rows that a model may ask for before it judges."""
 UNITS = 2_000
+SHELF_DAYS = 30
 OPEN_ROWS = 4_096
 """Rows of one unit that may wait for samples. Past it the oldest close with what they have."""
 MAGNITUDE = 1e18

@@ -11,6 +11,7 @@ _MODULES = {
     "status": "status",
     "shelve": "operate",
     "unshelve": "operate",
+    "reload": "operate",
     "deploy": "models",
     "promote": "models",
     "rollback": "models",

@@ -39,7 +39,7 @@ class DataClock:
         return now + min(self._aged, self._offset) - self.lateness
 
     def allow_for(self, late: int, now: int) -> None:
-        """A sample stamped `late` missed its row, so wait longer, unless the config says how long."""
+        """A sample stamped `late` missed its row, so wait longer, unless the config forbids."""
         needed = (self.time(now) - late) * 5 // 4
         if self.lateness < needed <= 2 * self._most_lateness:
             self.lateness = max(self.lateness, min(needed, self._most_lateness))

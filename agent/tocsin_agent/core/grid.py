@@ -93,7 +93,7 @@ class Grid:
             self._open.get(slot, self._held)[tag] = value
 
     def recall(self, tag: str, value: float, recent: bool) -> None:
-        """Start a tag that has no sample yet. Only a recent value shows that its source is alive."""
+        """Start a tag that has no sample yet. Only a recent value shows its source alive."""
         if self._stamps.get(tag) == NEVER:
             self._held[tag] = value
             self._feed_of[tag].stirred |= recent

@@ -55,7 +55,7 @@ class Lane:
             if recent or hold == float("inf"):
                 self.grid.recall(tag, value, recent)
 
-    def close(self, now: int, overloaded: bool) -> None:
+    def close(self, now: int, overloaded: bool = False) -> None:
         """Overload thins out the judging of a calm unit. Every row still enters its window."""
         watch = self.watch
         for time, values in self.grid.close(now):

@@ -1,7 +1,7 @@
 """A live unit: the model that judges it, one that waits to take over, and one in the shadow."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tocsin_agent.core.annunciator import Annunciator
@@ -37,7 +37,7 @@ class Comparison:
 
 
 class Unit:
-    """A source's `Sink`. After a batch: `close`, run each lane's batch, then `settle`."""
+    """A source's `Sink`. After a batch, close each lane and run its batch, then `settle`."""
 
     def __init__(self, live: Lane) -> None:
         self.live = live
@@ -76,10 +76,6 @@ class Unit:
             if feed and (not up or feed.timeout is None):
                 feed.alive = up
 
-    def close(self, now: int, overloaded: bool = False) -> None:
-        for lane in self.lanes:
-            lane.close(now, overloaded)
-
     def settle(self, now: int) -> list[tuple[Frame, str]]:
         """Follow up on the rows just judged. Returns the live model's."""
         live = self.live
@@ -96,6 +92,11 @@ class Unit:
         if troubles != self._troubles or live.grid.clock_fault:
             self._troubles = troubles if self._tell(now) else None
         return taken
+
+    def prime(self, lane: Lane) -> Lane:
+        """Give a new lane all that the unit knows of its tags."""
+        lane.inherit(max(self.lanes, key=lambda own: len(own.places.keys() & lane.places.keys())))
+        return lane
 
     def set_incoming(self, lane: Lane | None) -> None:
         self.incoming, self._judged_before = lane, self.live.judged
@@ -131,6 +132,19 @@ class Unit:
         lane.rows, lane.judged, lane.shed = self.live.rows, self.live.judged, self.live.shed
         self.live = lane
         self._list_lanes()
+
+    def renew(self, remake: Callable[[Lane], Lane]) -> None:
+        """Replace each lane by one for the same model, under a new config."""
+
+        def renewed(old: Lane) -> Lane:
+            lane = remake(old)
+            lane.inherit(old)
+            lane.watch.take_over(old.watch)
+            return lane
+
+        self.incoming = self.incoming and renewed(self.incoming)
+        self.shadow = self.shadow and renewed(self.shadow)
+        self.switch(renewed(self.live))
 
     def degraded(self) -> dict[str, str]:
         return dict.fromkeys(self.live.health.frozen, "frozen") | self.live.flaws

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tocsin_agent.core.batch import Batch
 from tocsin_agent.files import write_atomically
-from tocsin_agent.models.model import Model, model_id, read_model_file
+from tocsin_agent.models.files import model_id, read_model_file
+from tocsin_agent.models.model import Model
 from tocsin_agent.models.trial import try_apart
 from tocsin_agent.service.store import stored_units
 from tocsin_schemas.config import Config

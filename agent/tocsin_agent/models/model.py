@@ -1,6 +1,5 @@
 """A model file, checked and ready to run."""
 
-import hashlib
 import math
 import time
 from pathlib import Path
@@ -11,6 +10,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from tocsin_agent.core.inference import RECOGNISE, Floats, Outputs
+from tocsin_agent.models.files import model_id, read_model_file
 from tocsin_agent.models.structure import graph_checksum, read_metadata
 from tocsin_schemas import limits
 from tocsin_schemas.card import CARD_KEY, FORMAT_VERSION, OUTPUTS, Card, Sample
@@ -28,21 +28,6 @@ def open_session(data: bytes) -> onnxruntime.InferenceSession:
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
-
-
-def model_id(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:12]
-
-
-def read_model_file(path: Path) -> bytes:
-    try:
-        if path.exists() and not path.is_file():
-            raise TocsinError(f"{path}: this is not a file")
-        if path.stat().st_size > limits.MODEL_BYTES:
-            raise TocsinError(f"{path}: a model may be {limits.MODEL_BYTES >> 20} MiB at most")
-        return path.read_bytes()
-    except OSError as error:
-        raise TocsinError(f"{path}: {error.strerror}") from None
 
 
 def load_model(path: Path) -> "Model":
@@ -84,7 +69,7 @@ class Model:
         tags = (2, len(card.tags))
         shapes = ((2, len(card.classes)), (2,), (2,), tags, tags, (2,))
         for name, output, shape in zip(OUTPUTS, outputs, shapes, strict=True):
-            if output.shape != shape:
+            if getattr(output, "shape", None) != shape:
                 raise ValueError(f"its output `{name}` does not have the shape that its card gives")
         for number, sample in enumerate(card.samples, 1):
             if not self._repeats(sample):

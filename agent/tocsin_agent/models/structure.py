@@ -46,7 +46,7 @@ def _inspect(kind: str, message: memoryview, depth: int) -> None:
             raise ValueError("it keeps external data, and a model must be one file")
         elif (kind, number) == ("node", _DOMAIN) and bytes(value) not in _DOMAINS:
             raise ValueError(f"it uses custom operators, of the domain {_text(value)!r}")
-        elif (kind, number) == ("node", _OPERATOR) and value == b"Loop":
+        elif (kind, number) == ("node", _OPERATOR) and bytes(value) == b"Loop":
             raise ValueError("it uses the Loop operator, whose running time has no bound")
 
 

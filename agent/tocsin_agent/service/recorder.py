@@ -172,8 +172,8 @@ class Recorder:
                     ask("UPDATE chunks SET kept = 1 WHERE id = ? AND NOT kept", [id])
             layout, rows = self._layout(database, chunk.card), chunk.values.tobytes()
             head = ask(
-                "INSERT INTO chunks VALUES (NULL, :unit, (SELECT chunk FROM heads WHERE unit = :unit),"
-                " :layout, :first, :last, :kept, :rows)",
+                "INSERT INTO chunks VALUES (NULL, :unit,"
+                " (SELECT chunk FROM heads WHERE unit = :unit), :layout, :first, :last, :kept, :rows)",
                 vars(chunk) | {"unit": unit, "layout": layout, "rows": rows},
             ).lastrowid
             ask("REPLACE INTO heads VALUES (?, ?)", (unit, head))

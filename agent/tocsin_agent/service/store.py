@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Struct, field
 
 from tocsin_agent.core.annunciator import Memory
+from tocsin_agent.service.clocks import wall_time
 from tocsin_agent.service.database import is_damage, open_database, reading, set_aside
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Event
@@ -32,7 +33,7 @@ _SCHEMA = """
     CREATE INDEX by_worth ON outbox (alarm);
     CREATE TABLE dropped (unit TEXT PRIMARY KEY, tally BLOB);
     CREATE TABLE units (name TEXT PRIMARY KEY, record BLOB);
-    CREATE TABLE audit (number INTEGER PRIMARY KEY, event BLOB)
+    CREATE TABLE audit (number INTEGER PRIMARY KEY, at INTEGER, event BLOB)
 """
 _ALARMS = {"raised", "changed", "cleared"}
 _AUDITED = {
@@ -92,10 +93,11 @@ def stored_units(state_dir: Path) -> dict[str, UnitRecord]:
         return _read_units(database)
 
 
-def audit_log(state_dir: Path) -> list[Event]:
+def audit_log(state_dir: Path) -> list[tuple[int, Event]]:
+    """Each entry's time on the gateway's clock, and its event."""
     with reading(state_dir / FILE, FORMAT_VERSION) as database:
-        rows = database.execute("SELECT event FROM audit ORDER BY number").fetchall()
-    return [msgspec.json.decode(event, type=Event) for (event,) in rows]
+        rows = database.execute("SELECT at, event FROM audit ORDER BY number").fetchall()
+    return [(at, msgspec.json.decode(event, type=Event)) for at, event in rows]
 
 
 def _read_units(database: sqlite3.Connection) -> dict[str, UnitRecord]:
@@ -111,7 +113,7 @@ class Store:
         self._start = secrets.token_hex(4)
         self._unsaved: dict[int, _Row] = {}
         self._gone: set[int] = set()
-        self._audit: list[bytes] = []
+        self._audit: list[tuple[int, bytes]] = []
         self._changed: set[str] = set()
         self._tallies_changed = False
         try:
@@ -142,7 +144,7 @@ class Store:
             self._unsaved[event.sequence] = row
             self.waiting += 1
             if event.event in _AUDITED:
-                self._audit.append(payload)
+                self._audit.append((wall_time(), payload))
         self._changed.update(changed)
         if self.waiting > self.capacity:
             self._drop(self.waiting - self.capacity, on_disk=True)
@@ -198,7 +200,7 @@ class Store:
         records = ((name, encode(self.units[name])) for name in self._changed)
         many("REPLACE INTO units VALUES (?, ?)", records)
         if self._audit:
-            many("INSERT INTO audit (event) VALUES (?)", zip(self._audit))
+            many("INSERT INTO audit VALUES (NULL, ?, ?)", self._audit)
             one("DELETE FROM audit WHERE number <= last_insert_rowid() - ?", [_AUDIT_ROWS])
         if self._tallies_changed:
             one("DELETE FROM dropped")

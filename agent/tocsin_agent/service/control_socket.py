@@ -1,0 +1,67 @@
+"""The service's end of the control socket."""
+
+import asyncio
+import contextlib
+import os
+import pwd
+import socket
+import struct
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tocsin_agent.control import SOCKET, Reply, Request, socket_address
+from tocsin_schemas import limits
+from tocsin_schemas.errors import TocsinError
+
+Command = Callable[..., Awaitable[Any]]
+"""Takes the request's arguments, and `by`: the name of the user who asks."""
+
+_MOST_BYTES = limits.MODEL_BYTES + 65_536
+_PATIENCE = 30
+
+
+async def serve_commands(state_dir: Path, commands: Mapping[str, Command]) -> asyncio.Server:
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            try:
+                by = _user(writer.get_extra_info("socket"))
+                request = msgspec.msgpack.decode(await _read(reader), type=Request)
+                if request.command not in commands:
+                    raise TocsinError(f"the agent has no command {request.command!r}: restart it")
+                reply = Reply(await commands[request.command](**request.arguments, by=by))
+            except (TocsinError, msgspec.DecodeError) as error:
+                reply = Reply(error=str(error))
+            writer.write(msgspec.msgpack.encode(reply))
+            await writer.drain()
+
+    listener = socket.socket(socket.AF_UNIX)
+    (state_dir / SOCKET).unlink(missing_ok=True)
+    with socket_address(state_dir) as address:
+        listener.bind(address)
+    (state_dir / SOCKET).chmod(0o600)  # before it listens, so nobody can get in first
+    return await asyncio.start_unix_server(answer, sock=listener)
+
+
+async def _read(reader: asyncio.StreamReader) -> bytearray:
+    request = bytearray()
+    async with asyncio.timeout(_PATIENCE):
+        while part := await reader.read(1 << 20):
+            request += part
+            if len(request) > _MOST_BYTES:
+                raise TocsinError("the request is larger than any model may be")
+    return request
+
+
+def _user(peer: socket.socket) -> str:
+    uid = os.geteuid()
+    if hasattr(socket, "SO_PEERCRED"):
+        _, uid, _ = struct.unpack("3I", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    if uid not in (0, os.geteuid()):
+        raise TocsinError("only the agent's user and root may command it")
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"user {uid}"

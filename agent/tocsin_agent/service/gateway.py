@@ -1,0 +1,192 @@
+"""The running gateway: samples close rows, rows are judged, and what follows is stored and sent."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import version
+
+from tocsin_agent.core.batch import Batch
+from tocsin_agent.core.lane import Lane
+from tocsin_agent.core.unit import Unit
+from tocsin_agent.models.library import Library
+from tocsin_agent.publish.scada import ScadaLink
+from tocsin_agent.service.board import Board
+from tocsin_agent.service.clocks import RunningClock, wall_time
+from tocsin_agent.service.links import Link, make_lane
+from tocsin_agent.service.load import Load
+from tocsin_agent.service.recorder import Recorder
+from tocsin_agent.service.store import Store
+from tocsin_schemas.config import Config
+from tocsin_schemas.messages import Event, Health, State, Status
+from tocsin_schemas.times import iso
+
+log = logging.getLogger(__name__)
+
+_RECORD_EVERY = 2_000
+
+
+class Gateway:
+    scada: ScadaLink
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.version = config, version("tocsin")
+        self.store = Store(config.state_dir, config.storage.outbox_events)
+        self.recorder = Recorder(config.state_dir, config.storage.recording_megabytes)
+        self.library = Library(config.state_dir)
+        self.units: dict[str, Unit] = {}
+        self.broken: dict[str, str] = {}
+        """Units that could not be started, with the reason."""
+        self.links: dict[str, Link] = {}
+        self.scada_health = Health()
+        self.recent: deque[Event] = deque(maxlen=100)
+        self.clock, self.load, self.board = RunningClock(), Load(), Board(self._show)
+        self.follow_incoming: Callable[[str], None] = lambda name: None
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.page_url = ""
+        self._heartbeat = self._next_beat = self._next_recording = 0
+
+    def flush(self) -> None:
+        """Sources call this after each batch of samples."""
+        stirred = {
+            name: unit
+            for name, unit in self.units.items()
+            if unit.live.grid.stirred or len(unit.lanes) > 1
+        }
+        if stirred:
+            self.advance(stirred)
+
+    def advance(self, units: Mapping[str, Unit]) -> None:
+        try:
+            self._advance(units, self.clock.now())
+        except Exception as error:
+            # Left to travel up through a source, our own bug would pass for a bad connection.
+            if not self.ended.done():
+                self.ended.set_exception(error)
+
+    def tick(self) -> None:
+        """All that time alone brings about."""
+        now = self.clock.now()
+        self.advance({name: unit for name, unit in self.units.items() if unit.live.grid.due <= now})
+        self.board.tick(self.units, now)
+        wall, shelved = wall_time(), {}
+        for name, unit in self.units.items():
+            if unit.live.watch.annunciator.memory.shelves:
+                unit.annunciator.expire_shelves(wall)
+                shelved[name] = unit
+        self.announce(shelved)
+        self._report_gateway(now, wall)
+        self.store.commit()
+        if now >= self._next_recording:
+            self._next_recording = now + _RECORD_EVERY
+            self.recorder.flush()
+        if now >= self._next_beat:
+            self._next_beat = now + round(self.config.heartbeat * 1000)
+            self._heartbeat += 1
+            self.scada.beat(self.status())
+
+    def announce(
+        self, units: Mapping[str, Unit], events: Iterable[Event] = (), force: bool = False
+    ) -> None:
+        """Store what these units have to say, and only then send it."""
+        events, changed = list(events), set()
+        for name, unit in units.items():
+            if own := unit.annunciator.events:
+                events += own
+                own.clear()
+                changed.add(name)
+        if events:
+            self.store.add(events, changed)
+            self.scada.wake()
+            self.recent.extend(events)
+            self._next_recording = 0
+            for event in events:
+                words = filter(None, (event.event, event.fault, event.top_tags, event.detail))
+                log.info("%s: %s", event.unit, " | ".join(words))
+        now = self.clock.now()
+        for name, unit in units.items():
+            self.board.update(name, unit, now, force or name in changed)
+
+    def source_changed(self, source: str, up: bool) -> None:
+        units = {
+            name: unit
+            for name, unit in self.units.items()
+            if any(source in lane.grid.feeds for lane in unit.lanes)
+        }
+        self.flush()
+        for unit in units.values():
+            unit.source_changed(source, up)
+        self.advance(units)
+        self._next_beat = 0
+
+    def lane(self, name: str, batch: Batch) -> Lane:
+        return make_lane(name, self.config.units[name], batch, self.links)
+
+    def rebind(self) -> None:
+        """Bring subscriptions, and the faults that SCADA knows of, in line with the models."""
+        for link in self.links.values():
+            link.bind(self.units.values())
+        faults = {
+            name: [each.name for each in unit.live.card.classes[1:]]
+            for name, unit in self.units.items()
+        }
+        self.scada.describe({name: [] for name in self.broken} | faults)
+
+    def status(self) -> Status:
+        return Status(
+            online=True,
+            heartbeat=self._heartbeat,
+            version=self.version,
+            time=iso(wall_time()),
+            sources={name: link.health for name, link in self.links.items()},
+            events_waiting=self.store.waiting,
+            events_dropped=self.store.dropped,
+            storage_error=self.store.error or self.recorder.error,
+            overloaded=self.load.overloaded,
+            rows_shed=sum(unit.live.shed for unit in self.units.values()),
+        )
+
+    def end(self) -> None:
+        if not self.ended.done():
+            self.ended.set_result(None)
+
+    def close(self) -> None:
+        self.store.add([], self.units)
+        self.store.close()
+        self.recorder.close()
+
+    def _advance(self, units: Mapping[str, Unit], now: int) -> None:
+        overloaded, batches = self.load.overloaded, set()
+        for unit in units.values():
+            for lane in unit.lanes:
+                lane.close(now, overloaded)
+                batches.add(lane.batch)
+        for batch in batches:
+            batch.run()
+            if batch.failure:
+                log.error("model %s: %s", batch.model.id, batch.failure)
+                batch.failure = ""
+        for name, unit in units.items():
+            if taken := unit.settle(now):
+                self.recorder.record(name, unit.live.card, taken)
+        self.announce(units)
+        for name, unit in units.items():
+            if unit.incoming:
+                self.follow_incoming(name)
+
+    def _report_gateway(self, now: int, wall: int) -> None:
+        events = []
+        for name, tally in self.store.take_tallies().items():
+            kinds = ", ".join(f"{count} {kind}" for kind, count in tally.kinds.items())
+            detail = f"the outbox was full and dropped {kinds}, from {tally.first} to {tally.last}"
+            events.append(Event(unit=name, event="events_dropped", time=iso(wall), detail=detail))
+        if self.load.changed(self.units.values(), now):
+            self._next_beat = 0
+            if self.load.overloaded and self.units:
+                detail = "the gateway cannot keep up, and judges fewer rows of calm units"
+                unit = next(iter(self.units))
+                events.append(Event(unit=unit, event="overload", time=iso(wall), detail=detail))
+        self.announce({}, events)
+
+    def _show(self, name: str, state: State) -> None:
+        self.scada.show(name, state)

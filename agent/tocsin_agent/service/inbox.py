@@ -1,0 +1,72 @@
+"""Deploys a model that is copied into a unit's inbox folder."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+
+from tocsin_agent.files import write_atomically
+from tocsin_agent.models.files import read_model_file
+from tocsin_agent.service.changes import Changes
+from tocsin_agent.service.gateway import Gateway
+from tocsin_schemas.errors import TocsinError
+
+_PAUSE = 2
+_BY = "the inbox"
+
+
+async def watch_inboxes(gateway: Gateway, changes: Changes) -> None:
+    """A file is taken once it has not changed between two looks.
+
+    A refused file stays, with the reason beside it: a copy that only stalled is tried again when
+    it has grown.
+    """
+    folder = gateway.config.state_dir / "inbox"
+    seen: dict[Path, tuple[int, int]] = {}
+    tried: dict[Path, tuple[int, int]] = {}
+    while True:
+        before, seen = seen, {}
+        for name in list(gateway.units):
+            for path, mark in _models_in(f"{folder}/{name}"):
+                seen[path] = mark
+                if before.get(path) == mark != tried.get(path):
+                    tried[path] = mark
+                    with contextlib.suppress(OSError):
+                        await _offer(changes, name, path, mark)
+        tried = {path: mark for path, mark in tried.items() if path in seen}
+        await asyncio.sleep(_PAUSE)
+
+
+def _models_in(folder: str) -> list[tuple[Path, tuple[int, int]]]:
+    try:
+        with os.scandir(folder) as entries:
+            files = [e for e in entries if e.name.lower().endswith(".onnx") and e.name[0] != "."]
+        marks = [(Path(file), _mark(file.stat())) for file in files]
+        return sorted(marks, key=lambda each: each[1])
+    except OSError:
+        with contextlib.suppress(OSError):
+            Path(folder).mkdir(parents=True)
+        return []
+
+
+def _mark(status: os.stat_result) -> tuple[int, int]:
+    return status.st_ctime_ns, status.st_size
+
+
+async def _offer(changes: Changes, name: str, path: Path, mark: tuple[int, int]) -> None:
+    note = path.with_name(f"{path.name}.refused.txt")
+    signature = f"(file changed at {mark[0]} ns, {mark[1]} bytes)\n".encode()
+    if note.is_file() and note.read_bytes().endswith(signature):
+        return  # it was refused before the last restart
+    try:
+        try:
+            data = await asyncio.to_thread(read_model_file, path)
+        except TocsinError as error:
+            raise changes.refuse(name, error, _BY) from None
+        await changes.deploy(name, data, path.name.encode(errors="replace").decode(), False, _BY)
+    except TocsinError as error:
+        write_atomically(note, f"{error}\n".encode(errors="replace") + signature)
+        return
+    note.unlink(missing_ok=True)
+    if _mark(path.stat()) == mark:
+        path.unlink()

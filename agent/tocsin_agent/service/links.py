@@ -1,0 +1,88 @@
+"""A gateway's sources, each kept connected, and the units' tags bound to them."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from tocsin_agent.core.batch import Batch
+from tocsin_agent.core.lane import Lane, Supply
+from tocsin_agent.core.unit import Unit
+from tocsin_agent.service.clocks import wall_time
+from tocsin_agent.sources import open_source
+from tocsin_agent.sources.contract import Binding, Outlet
+from tocsin_agent.supervisor import supervise
+from tocsin_schemas import config, connections
+from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.messages import Health
+
+log = logging.getLogger(__name__)
+
+
+class Link:
+    """Making one checks the source's config. It connects only once started."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: connections.Source,
+        state_dir: Path,
+        flush: Callable[[], None],
+        on_change: Callable[[str, bool], None],
+    ) -> None:
+        self.name, self.settings, self.health = name, settings, Health()
+        self._on_change, self._told = on_change, ""
+        self.source = open_source(name, settings, Outlet(flush, self._up, state_dir, self.health))
+        self._task: asyncio.Task[None] | None = None
+        self._bindings: list[Binding] | None = None
+
+    def start(self) -> None:
+        if self._task is None:
+            retrying = supervise(f"source {self.name}", self.source.run, self.health, self._down)
+            self._task = asyncio.create_task(retrying)
+
+    def stop(self) -> asyncio.Task[None] | None:
+        if self._task:
+            self._task.cancel()
+        return self._task
+
+    def bind(self, units: Iterable[Unit]) -> None:
+        wanted = (
+            Binding(address, tag, unit, lane.card.period_ms)
+            for unit in units
+            for lane in sorted(unit.lanes, key=lambda lane: -lane.card.period)
+            for tag, (source, address) in lane.places.items()
+            if source == self.name
+        )
+        # A unit takes each sample once, however many of its models use the tag.
+        bindings = list({binding[:3]: binding for binding in wanted}.values())
+        if bindings != self._bindings:
+            self._bindings = bindings
+            self.source.bind(bindings)
+
+    def _up(self) -> None:
+        log.info("source %s: connected", self.name)
+        self.health.connected, self.health.error, self._told = True, "", ""
+        self._on_change(self.name, True)
+
+    def _down(self) -> None:
+        if self._told != self.health.error:
+            self._told = self.health.error
+            self._on_change(self.name, False)
+
+
+def make_lane(name: str, unit: config.Unit, batch: Batch, links: Mapping[str, Link]) -> Lane:
+    """Raises TocsinError unless the config gives every tag of the model a sound address."""
+    supplies = {
+        source: Supply(link.source.vouches, link.settings.stale_after)
+        for source, link in links.items()
+    }
+    lane = Lane(name, unit, batch, supplies, wall_time())
+    for tag, (source, address) in lane.places.items():
+        try:
+            links[source].source.check(address)
+        except TocsinError as error:
+            raise TocsinError(f"tag {tag!r}: {error}") from None
+    for source, feed in lane.grid.feeds.items():
+        feed.alive = not links[source].health.error
+    return lane

@@ -1,0 +1,215 @@
+"""Puts a config into force, at the start and at each reload: all of it, or none."""
+
+import asyncio
+import contextlib
+import logging
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tocsin_agent.core.batch import Batch
+from tocsin_agent.core.unit import Unit
+from tocsin_agent.models.files import read_model_file
+from tocsin_agent.publish.scada import ScadaLink
+from tocsin_agent.service.changes import HISTORY, Changes
+from tocsin_agent.service.clocks import wall_time
+from tocsin_agent.service.gateway import Gateway
+from tocsin_agent.service.links import Link, make_lane
+from tocsin_agent.service.store import UnitRecord
+from tocsin_agent.supervisor import supervise
+from tocsin_schemas.card import UNKNOWN
+from tocsin_schemas.config import Config, load_config
+from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.messages import State
+from tocsin_schemas.times import iso
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Plan:
+    """The models that a unit is to run."""
+
+    models: dict[str, Batch] = field(default_factory=dict)
+    """By slot: `live`, `incoming`, `shadow`."""
+    from_config: Batch | None = None
+    losses: list[str] = field(default_factory=list)
+
+
+class Setup:
+    def __init__(self, path: Path, gateway: Gateway, changes: Changes) -> None:
+        self._path, self._gateway, self._changes = path, gateway, changes
+        self._scada_task: asyncio.Task[None] | None = None
+
+    async def reload(self) -> str:
+        try:
+            config, old = load_config(self._path), self._gateway.config
+            if (config.name, config.state_dir, config.page) != (old.name, old.state_dir, old.page):
+                raise TocsinError(f"{self._path}: a new name, state_dir or [page] needs a restart")
+            await self.apply(config)
+        except TocsinError as error:
+            log.error("%s; the old config stays", error)
+            raise TocsinError(f"{error}; the old config stays") from None
+        log.info("reloaded %s", self._path)
+        return f"reloaded {self._path}"
+
+    async def apply(self, config: Config) -> None:
+        gateway = self._gateway
+        async with self._changes.lock:
+            try:
+                links = {name: self._link(name, config) for name in config.sources}
+                scada = self._scada_link(config)
+                plans, broken = await self._plan(config, links)
+            except TocsinError as error:
+                raise TocsinError(f"{self._path}: {error}") from None
+            if scada:
+                await self._replace_scada(scada)
+            # Nothing is awaited from here on, so no row falls between the old and the new.
+            gateway.flush()
+            retired = [link for name, link in gateway.links.items() if links.get(name) is not link]
+            for link in retired:
+                link.stop()
+            gateway.config, gateway.links, gateway.broken = config, links, broken
+            gateway.store.capacity = config.storage.outbox_events
+            gateway.recorder.megabytes = config.storage.recording_megabytes
+            self._install(plans)
+            for link in links.values():
+                link.start()
+        self._changes.tidy(force=True)
+
+    async def stop(self) -> None:
+        tasks = [link.stop() for link in self._gateway.links.values()]
+        await asyncio.gather(*filter(None, tasks), return_exceptions=True)
+        self._gateway.flush()
+        await self._stop_scada()
+
+    def _link(self, name: str, config: Config) -> Link:
+        gateway, settings = self._gateway, config.sources[name]
+        if (link := gateway.links.get(name)) and link.settings == settings:
+            return link
+        return Link(name, settings, config.state_dir, gateway.flush, gateway.source_changed)
+
+    def _scada_link(self, config: Config) -> ScadaLink | None:
+        gateway = self._gateway
+        if self._scada_task and config.scada == gateway.config.scada:
+            return None
+        health, version = gateway.scada_health, gateway.version
+        return ScadaLink(config.name, config.scada, gateway.store, health, version)
+
+    async def _replace_scada(self, link: ScadaLink) -> None:
+        await self._stop_scada()
+        self._gateway.scada = link
+        retrying = supervise("scada", link.run, self._gateway.scada_health)
+        self._scada_task = asyncio.create_task(retrying)
+
+    async def _stop_scada(self) -> None:
+        if self._scada_task:
+            await self._gateway.scada.close()
+            self._scada_task.cancel()
+            await asyncio.wait([self._scada_task])
+
+    async def _plan(
+        self, config: Config, links: dict[str, Link]
+    ) -> tuple[dict[str, _Plan], dict[str, str]]:
+        """At the start, a unit that cannot run must not keep the others from running."""
+        gateway, plans, broken = self._gateway, {}, {}
+        files: dict[Path, Batch] = {}
+        for name, unit in config.units.items():
+            try:
+                plan = await self._stored_models(name)
+                record = gateway.store.units.get(name, UnitRecord())
+                if not (record.models.deployed and "live" in plan.models):
+                    if unit.model not in files:
+                        files[unit.model] = await self._first_model(unit.model)
+                    plan.from_config = files[unit.model]
+                    if name not in gateway.units:
+                        plan.models["live"] = plan.from_config
+                for batch in filter(None, {*plan.models.values(), plan.from_config}):
+                    make_lane(name, unit, batch, links)
+                plans[name] = plan
+            except TocsinError as error:
+                broken[name] = str(error)
+                starting = not gateway.units or name in gateway.broken
+                if not starting or len(broken) == len(config.units):
+                    raise TocsinError(f"[units.{name}]: {error}") from None
+        return plans, broken
+
+    async def _stored_models(self, name: str) -> _Plan:
+        plan, slots = _Plan(), self._gateway.store.units.get(name, UnitRecord()).models
+        ids = {"live": slots.live, "incoming": slots.incoming, "shadow": slots.shadow}
+        if not (slots.deployed or name in self._gateway.units):
+            del ids["live"], ids["incoming"]
+        for slot, id in ids.items():
+            for candidate in filter(None, (id, *(slots.previous if slot == "live" else ()))):
+                try:
+                    plan.models[slot] = await self._gateway.library.open(candidate)
+                    break
+                except TocsinError as error:
+                    plan.losses.append(str(error))
+        return plan
+
+    async def _first_model(self, path: Path) -> Batch:
+        library, data = self._gateway.library, await asyncio.to_thread(read_model_file, path)
+        batch = await library.admit(data, str(path), trial=bool(self._gateway.units))
+        if not library.path(batch.model.id).exists():
+            with contextlib.suppress(OSError):  # the copy is only for `rollback`
+                await library.store(batch.model.id, data)
+        return batch
+
+    def _install(self, plans: dict[str, _Plan]) -> None:
+        gateway = self._gateway
+        removed = {name: unit for name, unit in gateway.units.items() if name not in plans}
+        for unit in removed.values():
+            unit.annunciator.memory.alarm.end()
+            unit.annunciator.update(unit.annunciator.time, "no_data", "the unit was removed")
+        gateway.announce(removed)
+        gateway.units = {name: self._unit(name, plan) for name, plan in plans.items()}
+        gateway.rebind()
+        gateway.store.add([], plans)
+        gateway.announce(gateway.units, force=True)
+        for name, plan in plans.items():
+            unit = gateway.units[name]
+            if plan.from_config and all(lane.batch is not plan.from_config for lane in unit.lanes):
+                lane = unit.prime(gateway.lane(name, plan.from_config))
+                self._changes.bring_in(name, lane, "the config's model changed", deployed=False)
+            known = {UNKNOWN, *(each.name for each in unit.live.card.classes)}
+            for fault in gateway.config.units[name].faults.keys() - known:
+                log.warning("%s: the config has the fault %r, and the model has not", name, fault)
+        for name, reason in gateway.broken.items():
+            log.error("%s is not running: %s", name, reason)
+            shown, time = gateway.store.units.get(name, UnitRecord()).memory.shown, iso(wall_time())
+            state = State(state="no_data", alarm=bool(shown), since=time, model="", time=time)
+            gateway.scada.show(name, state)
+
+    def _unit(self, name: str, plan: _Plan) -> Unit:
+        lane = partial(self._gateway.lane, name)
+        if (unit := self._gateway.units.get(name)) is not None:
+            unit.renew(lambda old: lane(old.batch))
+            return unit
+        unit = Unit(lane(plan.models["live"]))
+        unit.set_incoming(lane(plan.models["incoming"]) if "incoming" in plan.models else None)
+        unit.set_shadow(lane(plan.models["shadow"]) if "shadow" in plan.models else None)
+        for each in unit.lanes:
+            framer = each.watch.framer
+            for time, values in self._gateway.recorder.latest(name, each.card, framer.window.depth):
+                framer.frame(time, values)
+        self._resume(name, unit, plan)
+        return unit
+
+    def _resume(self, name: str, unit: Unit, plan: _Plan) -> None:
+        """Take up the stored alarm, and say so if the model is not the one that last ran."""
+        record = self._gateway.store.units.setdefault(name, UnitRecord())
+        annunciator, slots = unit.annunciator, record.models
+        annunciator.memory = record.memory
+        ids = dict.fromkeys(("incoming", "shadow"), "")
+        ids |= {slot: batch.model.id for slot, batch in plan.models.items()}
+        record.models = replace(slots, **ids, deployed=plan.from_config is None)
+        for loss in plan.losses:
+            annunciator.emit("model_refused", annunciator.time, loss)
+        if slots.live not in ("", ids["live"]):
+            previous = tuple(id for id in (slots.live, *slots.previous) if id != ids["live"])
+            record.models = replace(record.models, previous=previous[:HISTORY])
+            detail = f"from {slots.live} to {ids['live']}: found at the start"
+            annunciator.emit("model_changed", annunciator.time, detail)
