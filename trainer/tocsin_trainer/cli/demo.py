@@ -1,0 +1,16 @@
+"""`tocsin demo`."""
+
+import click
+
+
+@click.command()
+@click.option("--once", is_flag=True, help="End with the story; fail unless the right alarms came.")
+def demo(once: bool) -> None:
+    """See it all work on a simulated grinding circuit, in about a minute.
+
+    It trains a model, starts a broker, the plant and the agent on loopback, and shows what SCADA
+    receives as faults occur, the ore changes and an adapted model is swapped in.
+    """
+    from tocsin_trainer.demo.story import tell
+
+    tell(once)

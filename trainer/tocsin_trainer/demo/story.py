@@ -1,0 +1,191 @@
+"""The demo's story, from the first model to a new fault named on a new ore."""
+
+import math
+import tempfile
+from contextlib import ExitStack
+from itertools import cycle
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from tocsin_schemas.card import NORMAL
+from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.messages import Event
+from tocsin_trainer.demo.scenes import Scene, judge
+from tocsin_trainer.demo.screen import Screen
+from tocsin_trainer.demo.site import CONFIG, UNIT, Site
+from tocsin_trainer.history import write_frame
+from tocsin_trainer.plant.grinding import Circuit
+from tocsin_trainer.plant.logbook import Logbook, simulate
+from tocsin_trainer.plant.stopping import stoppable
+from tocsin_trainer.plant.stream import Stream, frame_series, paced
+
+_OLD_FAULTS, _NEW_FAULT = ("cyclone_blockage", "water_valve"), "ore_overload"
+_ONSETS = {
+    "cyclone_blockage": "The cyclone's overflow starts to block.",
+    "water_valve": "The sump water valve sticks part shut.",
+    "ore_overload": "The feeder starts to deliver too much ore.",
+}
+_HISTORY_HOURS, _COMMISSIONING_HOURS = 48, 12
+# Times real time, for a person who is watching.
+_SLOW, _FAST, _ENCORE = 900, 12_000, 300
+
+
+def tell(once: bool) -> None:
+    screen, wrong = Screen(), None
+    try:
+        with stoppable(), ExitStack() as stack:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tocsin-demo-"))
+            stack.enter_context(screen.live)
+            story = _Story(Path(folder), stack, screen)
+            story.train_and_start()
+            story.name_a_fault()
+            story.adapt(story.change_the_ore())
+            story.name_the_new_fault()
+            wrong = story.sum_up()
+            if not once:
+                story.encore()
+    except KeyboardInterrupt:
+        screen.say("\nStopped. The agent, the servers and all files are gone.")
+    if once and wrong is None:
+        raise TocsinError("the demo was stopped before its end")
+    if once and wrong:
+        raise TocsinError(f"SCADA did not get what it should: {'; '.join(wrong)}")
+
+
+class _Story:
+    def __init__(self, folder: Path, stack: ExitStack, screen: Screen) -> None:
+        self._screen, self._site = screen, Site(folder, stack, self._listen)
+        self._scenes: list[Scene] = []
+        self._events: list[Event] = []
+        self._read = self._now = 0
+
+    def train_and_start(self) -> None:
+        screen, site = self._screen, self._site
+        screen.say("Tocsin, on a simulated grinding circuit", "bold")
+        screen.say(
+            "The commands and the agent are the real ones. Lines marked `plant` tell what the "
+            "simulator does. Lines marked `SCADA` are messages that an MQTT subscriber received.",
+            "dim",
+        )
+        screen.heading("1. Learn from history: soft ore, normal and two faults")
+        history = simulate(hours=_HISTORY_HOURS, faults=_OLD_FAULTS)
+        write_frame(site.folder / "soft_ore.csv", history)
+        screen.command(line := "tocsin train soft_ore.csv --out first.onnx")
+        with site.running(line) as training:
+            site.open_plant()
+        screen.output(training.output())
+
+        screen.heading("2. Watch the plant")
+        screen.command(line := f"tocsin-agent run {CONFIG}")
+        site.start_agent(line)
+        screen.output(
+            [
+                f"PLC, 10 tags         {site.plc.url}",
+                f"Analyser and SCADA   {site.broker.url}",
+                f"Status page          {site.page}",
+            ]
+        )
+        # Another seed, so that the model meets nothing that it was trained on.
+        after = history["time"].dt.epoch("ms")[-1] + 1
+        self._book = Logbook(Circuit(seed=1), after)
+
+    def name_a_fault(self) -> None:
+        self._scene("Soft ore, normal", self._book.normal(1), "The mill runs on soft ore.")
+        self._fault("Soft ore", _OLD_FAULTS[0], 0.5)
+
+    def change_the_ore(self) -> pl.DataFrame:
+        """Returns what the plant's historian would have of the new ore."""
+        book = self._book
+        self._screen.heading("3. The ore changes, and brings a new fault")
+        book.circuit.condition = "hard_ore"
+        self._play(book.settle(), _SLOW * 4, "Hard ore arrives. Operators change the set points.")
+        normal = book.normal(_COMMISSIONING_HOURS)
+        told = f"It runs well for {_COMMISSIONING_HOURS} hours, but not as the model knows it."
+        self._scene("Hard ore, normal", normal, told, _FAST, learnt=False)
+        return pl.concat([normal, self._fault("Hard ore", _NEW_FAULT, 0.8, learnt=False)])
+
+    def adapt(self, history: pl.DataFrame) -> None:
+        screen, site = self._screen, self._site
+        screen.heading("4. Adapt from one labelled event, and swap the model while it runs")
+        write_frame(site.folder / "hard_ore.csv", history)
+        for line in (
+            "tocsin adapt first.onnx hard_ore.csv --out second.onnx",
+            f"tocsin-agent deploy {UNIT} second.onnx --config {CONFIG}",
+        ):
+            screen.command(line)
+            with site.running(line) as command:
+                self._play(self._book.normal(0.25), _SLOW, catch_up=False)
+            if "adapt" in line:
+                screen.output(command.output())
+        self._scene("Hard ore, normal, new model", self._book.normal(1))
+
+    def name_the_new_fault(self) -> None:
+        self._screen.heading("5. The new fault comes back, and so does an old one")
+        self._fault("Hard ore", _NEW_FAULT, 0.6)
+        self._fault("Hard ore", _OLD_FAULTS[1], 0.4)
+
+    def sum_up(self) -> list[str]:
+        """Returns what went wrong."""
+        results = [judge(scene, self._events) for scene in self._scenes]
+        self._screen.heading("What happened, and what SCADA was told")
+        self._screen.results(results)
+        wrong = [f"{r.scene.title}: {r.shown or 'no alarm'}" for r in results if not r.right]
+        if sum(event.event == "model_changed" for event in self._events) != 1:
+            wrong.append("the swap was not announced once")
+        return wrong
+
+    def encore(self) -> None:
+        self._screen.heading("The plant runs on until Ctrl-C")
+        self._screen.say(f"Watch it at {self._site.page}")
+        for fault in cycle(_ONSETS):
+            self._play(self._book.normal(0.5), _ENCORE)
+            self._play(self._book.fault(fault, 0.6), _ENCORE, _ONSETS[fault])
+            self._play(self._book.settle(), _ENCORE, "It is repaired.")
+
+    def _fault(self, ore: str, fault: str, severity: float, learnt: bool = True) -> pl.DataFrame:
+        rows = self._book.fault(fault, severity)
+        self._scene(f"{ore}, {fault}", rows, _ONSETS[fault], learnt=learnt)
+        self._play(self._book.settle(), _SLOW * 4, "It is repaired.")
+        return rows
+
+    def _scene(
+        self,
+        title: str,
+        rows: pl.DataFrame,
+        told: str = "",
+        speed: float = _SLOW,
+        learnt: bool = True,
+    ) -> None:
+        times = rows["time"].dt.epoch("ms")
+        self._scenes.append(Scene(title, rows["label"][0], learnt, times[0], times[-1]))
+        self._play(rows, speed * (2 if rows["label"][0] == NORMAL else 1), told)
+
+    def _play(
+        self, rows: pl.DataFrame, speed: float, told: str = "", catch_up: bool = True
+    ) -> None:
+        if told:
+            self._screen.plant(rows["time"].dt.epoch("ms")[0], told)
+        hurry = speed != _ENCORE and not self._screen.console.is_terminal
+        for reading in paced(Stream(frame_series(rows)), math.inf if hurry else speed):
+            self._site.send(reading)
+            self._now = reading.time
+            self._listen()
+        if catch_up:
+            self._site.catch_up(self._now)
+            self._listen()
+
+    def _listen(self) -> None:
+        """Show the messages that the subscriber has received since the last call."""
+        if not self._now:
+            return
+        for topic, payload, _ in self._site.scada.messages[self._read :]:
+            self._read += 1
+            if topic.endswith("/events"):
+                event = msgspec.json.decode(payload, type=Event)
+                if all(event.id != known.id for known in self._events):
+                    self._events.append(event)
+                    self._screen.event(event)
+            elif topic.endswith("/state"):
+                self._screen.state(msgspec.json.decode(payload), self._now)
