@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import cho_solve, cholesky, lapack, solve
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics.pairwise import pairwise_kernels
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -31,18 +30,19 @@ def blocks(groups: ArrayLike) -> list[Indices]:
 
 def row_weights(y: NDArray[Any], class_weight: ClassWeight, given: ArrayLike | None) -> Floats:
     """Each row's share of the cost: its own weight times its class's."""
-    weights = np.ones(len(y)) if given is None else column_or_1d(given, dtype=np.float64)
-    if len(weights) != len(y) or not np.all(np.isfinite(weights) & (weights >= 0)):
+    weights = np.ones(len(y)) if given is None else np.asarray(given, np.float64)
+    if weights.shape != y.shape or not np.all(np.isfinite(weights) & (weights >= 0)):
         raise ValueError("sample_weight needs one finite weight, zero or more, for each row")
     if not weights.any():
         raise ValueError("every sample weight is zero")
-    counted = weights > 0
-    classes, codes = np.unique(y[counted], return_inverse=True)
-    weights = weights.copy()
-    weights[counted] *= compute_class_weight(
-        class_weight, classes=classes, y=y[counted], sample_weight=weights[counted]
-    )[codes]
-    return weights
+    # scikit-learn's helper for this checks its input at length, which was most of IMTL's time.
+    classes, codes = np.unique(y, return_inverse=True)
+    if class_weight == "balanced":
+        totals = np.bincount(codes, weights)
+        factors = totals[totals > 0].mean() / np.where(totals > 0, totals, 1)
+    else:
+        factors = np.array([(class_weight or {}).get(name, 1.0) for name in classes])
+    return np.asarray(weights * factors[codes])
 
 
 def per_row(name: str, given: ArrayLike | None, rows: int) -> NDArray[Any]:
