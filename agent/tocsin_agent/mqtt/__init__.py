@@ -1,0 +1,1 @@
+"""The MQTT connection that sources and the SCADA link share."""

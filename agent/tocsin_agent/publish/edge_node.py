@@ -1,0 +1,148 @@
+"""The agent as a Sparkplug B edge node, with a device for each unit."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import msgspec
+from google.protobuf.message import DecodeError
+
+from tocsin_agent.mqtt.connection import Connection, Will, connect
+from tocsin_agent.mqtt.framing import Message
+from tocsin_agent.publish.fields import Value, unit_fields
+from tocsin_schemas import connections
+from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.messages import Health, State
+from tocsin_schemas.sparkplug import NAMESPACE, REBIRTH, SESSION, DataType, Payload, topic
+
+_REBIRTH_PAUSE = 1
+_FIELDS = {
+    bool: (DataType.BOOLEAN, "boolean_value"),
+    int: (DataType.INT32, "int_value"),
+    float: (DataType.DOUBLE, "double_value"),
+    str: (DataType.STRING, "string_value"),
+}
+
+
+class _HostState(msgspec.Struct):
+    online: bool
+    timestamp: int
+
+
+class EdgeNode:
+    """It has a connection of its own, because a connection has only one will."""
+
+    def __init__(
+        self, gateway: str, config: connections.Scada, ids: connections.EdgeNode, version: str
+    ) -> None:
+        self.health = Health()
+        self._config, self._version = config, version
+        self._group, self._node = ids.group, ids.node or gateway
+        self._host_topic = ids.primary_host and f"{NAMESPACE}/STATE/{ids.primary_host}"
+        self._host = _HostState(online=False, timestamp=0)
+        self._faults: Mapping[str, Sequence[str]] = {}
+        self._states: dict[str, State] = {}
+        self._heartbeat = self._seq = 0
+        self._session = -1
+        self._born: Connection | None = None
+        self._sent: dict[str, dict[str, Value]] = {}
+        self._summoned = asyncio.Event()
+
+    def describe(self, units: Mapping[str, Sequence[str]]) -> None:
+        self._faults = units
+        for unit in self._states.keys() - units.keys():
+            del self._states[unit]
+            if self._sent.pop(unit, None):
+                self._send("DDEATH", unit, {})
+        for unit, state in self._states.items():
+            self.show(unit, state)
+
+    def show(self, unit: str, state: State) -> None:
+        self._states[unit] = state
+        if not self._born:
+            return
+        fields, sent = unit_fields(state, self._faults.get(unit, ())), self._sent.get(unit, {})
+        self._sent[unit] = fields
+        if fields.keys() != sent.keys():  # a host takes only the metrics that a birth declared
+            self._send("DBIRTH", unit, fields)
+        elif changes := {name: value for name, value in fields.items() if value != sent[name]}:
+            self._send("DDATA", unit, changes)
+
+    def beat(self, heartbeat: int) -> None:
+        self._heartbeat = heartbeat
+        self._send("NDATA", "", {"heartbeat": heartbeat})
+
+    async def run(self) -> None:
+        """Connect once, and publish until that fails."""
+        self._session = (self._session + 1) % 256
+        self._host = _HostState(online=not self._host_topic, timestamp=0)
+        will = Will(self._topic("NDEATH"), self._death(), retain=False)
+        client_id = f"tocsin-spb-{self._group}-{self._node}"
+        async with connect(
+            self._config, self.health, self._receive, client_id=client_id, will=will
+        ) as connection:
+            filters = [self._topic("NCMD"), *([self._host_topic] if self._host_topic else [])]
+            if refused := await connection.subscribe(filters, qos=1):
+                raise TocsinError(f"the broker's ACL must let this user read {refused[0]!r}")
+            self.health.connected, self.health.error = True, ""
+            try:
+                await connection.serve(self._answer_host(connection))
+            finally:
+                self._born, self._sent = None, {}
+                connection.send(will.topic, self._death())
+                connection.disconnect()
+
+    async def _answer_host(self, connection: Connection) -> NoReturn:
+        while True:
+            self._summoned.clear()
+            if self._host.online:
+                self._born, self._sent, self._seq = connection, {}, 0
+                own: dict[str, Value] = {"heartbeat": self._heartbeat, "version": self._version}
+                self._send("NBIRTH", "", {REBIRTH: False, **own})
+                self.describe(self._faults)
+                await asyncio.sleep(_REBIRTH_PAUSE)
+            elif self._born:
+                raise TocsinError("the primary host went offline")
+            await self._summoned.wait()
+
+    def _receive(self, messages: list[Message], arrival: int) -> None:
+        for heard, data, retained in messages:
+            with suppress(DecodeError, msgspec.DecodeError, ValueError, RecursionError):
+                if heard.decode() == self._host_topic:
+                    state = msgspec.json.decode(data, type=_HostState)
+                    if state.timestamp >= self._host.timestamp:  # else an earlier session's will
+                        self._host = state
+                        self._summoned.set()
+                elif not retained and any(
+                    metric.name == REBIRTH and metric.boolean_value
+                    for metric in Payload.FromString(data).metrics
+                ):
+                    self._summoned.set()
+
+    def _send(self, kind: str, unit: str, fields: Mapping[str, Value]) -> None:
+        if not self._born:
+            return
+        payload = self._payload(with_session=kind == "NBIRTH")
+        payload.seq, self._seq = self._seq, (self._seq + 1) % 256
+        for name, value in fields.items():
+            datatype, field = _FIELDS[type(value)]
+            metric = payload.metrics.add(name=name, timestamp=payload.timestamp, datatype=datatype)
+            setattr(metric, field, value % 2**32 if type(value) is int else value)
+        self._born.send(self._topic(kind, unit), payload.SerializeToString())
+
+    def _death(self) -> bytes:
+        return bytes(self._payload(with_session=True).SerializeToString())
+
+    def _payload(self, with_session: bool) -> Any:
+        now = time.time_ns() // 1_000_000
+        payload = Payload(timestamp=now)
+        if with_session:
+            payload.metrics.add(
+                name=SESSION, timestamp=now, datatype=DataType.INT64, long_value=self._session
+            )
+        return payload
+
+    def _topic(self, kind: str, unit: str = "") -> str:
+        return topic(self._group, kind, self._node, unit)

@@ -1,0 +1,61 @@
+"""Retained topics: only the latest payload of each matters."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from paho.mqtt.reasoncodes import ReasonCode
+
+Publish = Callable[[str, bytes, bool], Awaitable[ReasonCode]]
+
+_IN_A_ROUND = 32
+"""So that an event never queues behind thousands of states."""
+
+
+class Retained:
+    def __init__(self) -> None:
+        self.idle = asyncio.Event()
+        self._wanted: dict[str, bytes] = {}
+        self._due: dict[str, None] = {}
+        self._denied: dict[str, None] = {}
+        self._stirred = asyncio.Event()
+
+    def set(self, topic: str, payload: bytes) -> None:
+        """An empty payload takes the topic off the broker."""
+        if self._wanted.get(topic) != payload:
+            self._wanted[topic] = payload
+            if topic not in self._denied:
+                self._queue(topic)
+
+    def retry_denied(self) -> None:
+        for topic in self._denied:
+            self._queue(topic)
+
+    async def keep_published(self, publish: Publish) -> NoReturn:
+        # A broker that restarted may have lost them all.
+        self._due = {topic: None for topic in self._wanted if topic not in self._denied}
+        self.idle.clear()
+        while True:
+            self._stirred.clear()
+            while self._due:
+                topics = [topic for topic, _ in zip(self._due, range(_IN_A_ROUND), strict=False)]
+                await asyncio.gather(*(self._publish(topic, publish) for topic in topics))
+            self.idle.set()
+            await self._stirred.wait()
+
+    def _queue(self, topic: str) -> None:
+        self._due[topic] = None
+        self.idle.clear()
+        self._stirred.set()
+
+    async def _publish(self, topic: str, publish: Publish) -> None:
+        del self._due[topic]
+        payload = self._wanted[topic]
+        reason = await publish(topic, payload, True)
+        self._denied.pop(topic, None)
+        if payload and reason.is_failure:
+            self._denied[topic] = None
+        elif self._wanted[topic] != payload:
+            self._queue(topic)
+        elif not payload and topic not in self._due:
+            del self._wanted[topic]

@@ -1,0 +1,1 @@
+"""Tags from a broker, in the formats that gateways send."""

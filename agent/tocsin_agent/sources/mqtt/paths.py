@@ -1,0 +1,192 @@
+"""The one JSON decoder: it finds samples by the paths of a `Layout`."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from tocsin_agent.sources.mqtt.samples import (
+    IS_GOOD,
+    LONGEST_NAME,
+    OWN_VALUE,
+    Frame,
+    Malformed,
+    number,
+    timestamp,
+)
+from tocsin_schemas.formats import Layout, TimeUnit
+
+_ABSENT: Any = object()
+_FLOATS = {float}
+
+
+class _Path(NamedTuple):
+    loops: int
+    """How many of the value's `*` it shares."""
+    keys: tuple[str, ...]
+    """What follows them."""
+
+
+class Walker:
+    """Loops over the outer `*` of a layout, and reads the last one's items a column at a time."""
+
+    def __init__(
+        self, layout: Layout, unit: TimeUnit, unwrap: Callable[[Any], Any] | None = None
+    ) -> None:
+        *self._loops, self._value = _split(layout.paths("value")[0])
+        self._name, self._time, self._quality = (
+            [_Path(path.count("*"), _split(path)[-1]) for path in layout.paths(key)]
+            for key in ("name", "time", "quality")
+        )
+        good = layout.good or ()
+        self._is_good = IS_GOOD[good] if isinstance(good, str) else good.__contains__
+        self._unit, self._unwrap = unit, unwrap
+        # A time or quality that stands among the values is not one of them.
+        self._not_values = [
+            path.keys[-1]
+            for path in (*self._time, *self._quality)
+            if self._loops
+            and (path.loops, path.keys[:-1]) == (len(self._loops) - 1, self._loops[-1])
+            if path.keys
+        ]
+
+    def walk(self, trail: list[Any], frames: list[Frame]) -> bool:
+        """Add the samples under the last of `trail`, which holds the document and an item per `*`.
+
+        Returns whether the document has this layout at all.
+        """
+        depth = len(trail) - 1
+        if not self._loops:
+            return self._read(trail, (OWN_VALUE,), trail, frames)
+        node = _follow(trail[-1], self._loops[depth])
+        if type(node) not in (dict, list):
+            return False
+        if depth + 1 < len(self._loops):
+            items = node.values() if type(node) is dict else node
+            return sum(self.walk([*trail, item], frames) for item in items) > 0
+        if type(node) is list:
+            keys = () if self._name else tuple(map(str, range(len(node))))
+            return self._read(trail, keys, node, frames)
+        node = node.copy()
+        for key in self._not_values:
+            node.pop(key, None)
+        return self._read(trail, tuple(node), list(node.values()), frames)
+
+    def _read(
+        self, trail: list[Any], names: tuple[str, ...], items: list[Any], frames: list[Frame]
+    ) -> bool:
+        if not items:
+            return bool(self._loops[-1])  # an empty batch, as opposed to an empty message
+        values = _column(items, self._value)
+        if self._unwrap:
+            values = list(map(self._unwrap, values))
+        if self._quality:
+            values = self._mark_bad(trail, items, values)
+        if self._name:
+            names = self._names(trail, items)
+        times = self._times(trail, items)
+        if times.count(times[0]) == len(times):
+            return _add(frames, timestamp(times[0], self._unit), names, values)
+        found = False
+        for time, group in groupby(zip(times, names, values, strict=True), itemgetter(0)):
+            _, some_names, some_values = zip(*group, strict=True)
+            found |= _add(frames, timestamp(time, self._unit), some_names, some_values)
+        return found
+
+    def _beside(self, trail: list[Any], items: list[Any], path: _Path) -> list[Any]:
+        """What a path gives each item, or one thing for them all if it lies above them."""
+        if path.loops < len(trail):
+            return [_follow(trail[path.loops], path.keys, None)]
+        return _column(items, path.keys, None)
+
+    def _names(self, trail: list[Any], items: list[Any]) -> tuple[str, ...]:
+        names = self._beside(trail, items, self._name[0])
+        kinds = set(map(type, names))
+        if not kinds <= {str, int}:
+            raise Malformed("a sample has no name")
+        return tuple(map(str, names) if int in kinds else names) * (len(items) // len(names))
+
+    def _times(self, trail: list[Any], items: list[Any]) -> list[Any]:
+        times: list[Any] = [None]
+        for path in self._time:
+            found = self._beside(trail, items, path)
+            if times.count(None) < len(times):
+                found = found * (len(times) // len(found))
+                found = [b if a is None else a for a, b in zip(times, found, strict=True)]
+            times = found
+            if None not in times:
+                break
+        return times
+
+    def _mark_bad(self, trail: list[Any], items: list[Any], values: list[Any]) -> list[Any]:
+        """Formats leave a good quality out, so a sample that has none is good."""
+        for path in self._quality:
+            codes = self._beside(trail, items, path)
+            if codes.count(codes[0]) < len(codes):
+                pairs = zip(codes, values, strict=True)
+                return [v if code is None or self._is_good(code) else None for code, v in pairs]
+            if codes[0] is not None:
+                return values if self._is_good(codes[0]) else [None] * len(values)
+        return values
+
+
+def _split(path: list[str]) -> list[tuple[str, ...]]:
+    """The keys before, between and after the `*` of a path."""
+    parts: list[tuple[str, ...]] = [()]
+    for step in path:
+        if step == "*":
+            parts.append(())
+        else:
+            parts[-1] += (step,)
+    return parts
+
+
+def _follow(node: Any, keys: Iterable[str], absent: Any = _ABSENT) -> Any:
+    for key in keys:
+        if type(node) is dict:
+            node = node.get(key, absent)
+        elif type(node) is list and key.isdecimal() and int(key) < len(node):
+            node = node[int(key)]
+        else:
+            return absent
+    return node
+
+
+def _column(items: list[Any], keys: tuple[str, ...], absent: Any = _ABSENT) -> list[Any]:
+    if not keys:
+        return items
+    if len(keys) == 1:
+        try:
+            return [item.get(keys[0], absent) for item in items]
+        except AttributeError:
+            pass
+    return [_follow(item, keys, absent) for item in items]
+
+
+def _add(
+    frames: list[Frame], time: int | None, names: tuple[str, ...], values: Sequence[Any]
+) -> bool:
+    """Add a frame of floats. Returns whether it had any sample."""
+    kinds = set(map(type, values))
+    if not kinds.isdisjoint((dict, list, object)):
+        leaves = list(_leaves("", zip(names, values, strict=True)))
+        names, values = tuple([name for name, _ in leaves]), [value for _, value in leaves]
+    if kinds != _FLOATS:
+        values = [value if type(value) is float else number(value) for value in values]
+    if names:
+        frames.append((time, names, values))
+    return bool(names)
+
+
+def _leaves(prefix: str, members: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
+    """What lies inside a value is named by its path, as in `pump.speed`."""
+    for key, value in members:
+        name = f"{prefix}{key}"
+        if value is _ABSENT or len(name) > LONGEST_NAME:
+            continue
+        if type(value) is dict:
+            yield from _leaves(f"{name}.", value.items())
+        elif type(value) is list:
+            yield from _leaves(f"{name}.", enumerate(value))
+        else:
+            yield name, value

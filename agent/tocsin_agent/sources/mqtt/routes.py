@@ -1,0 +1,85 @@
+"""From a channel's frames to the units that want them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+from typing import Any, Protocol
+
+from tocsin_agent.sources.contract import Binding, Sink
+from tocsin_agent.sources.mqtt.samples import OWN_VALUE, UNREADABLE, Frame, Malformed
+
+_Plan = list[tuple[Sink, tuple[str, ...], Callable[[Sequence[float]], Any]]]
+
+
+class Destination(Protocol):
+    def deliver(self, frames: list[Frame], arrival: int, retained: int) -> None:
+        """Take one message's samples. May raise Malformed, after taking the readable ones."""
+
+    def lose(self, marker: float, spared: Iterable[str] = ()) -> None:
+        """Every name but those spared has no value from now on."""
+
+
+Directory = Callable[[str], Destination | None]
+"""Who wants a channel's samples. A channel is the topic by which addresses name them."""
+
+
+class Route:
+    """The bindings of one channel."""
+
+    def __init__(self, bindings: Iterable[tuple[str, Binding]], trusts_time: bool) -> None:
+        self._targets: dict[str, list[tuple[Sink, str]]] = {}
+        for name, binding in bindings:
+            self._targets.setdefault(name, []).append((binding.sink, binding.tag))
+        self._trusts_time = trusts_time
+        self._own_topic = self._targets.keys() == {OWN_VALUE}
+        self._names: tuple[str, ...] = ()
+        self._plan: _Plan = []
+
+    def deliver(self, frames: list[Frame], arrival: int, retained: int) -> None:
+        readable = True
+        for stamp, names, values in frames:
+            if not self._trusts_time:
+                stamp = None
+            time = arrival if stamp is None else stamp
+            if len(names) > 1 and not retained and not _any_unreadable(values):
+                if names != self._names:
+                    self._names, self._plan = names, self._make_plan(names)
+                for sink, tags, pick in self._plan:
+                    sink.put_many(tags, time, pick(values))
+                continue
+            for name, value in zip(names, values, strict=True):
+                for sink, tag in self._targets.get(name, ()):
+                    if value is UNREADABLE:
+                        readable = False
+                    elif retained:
+                        sink.recall(tag, None if stamp is None else arrival - stamp, value)
+                    else:
+                        sink.put(tag, time, value)
+        if not readable:
+            raise Malformed("a value is not a number")
+        if self._own_topic and frames and OWN_VALUE not in frames[0][1]:
+            raise Malformed(f"it has no `{OWN_VALUE}`; the address of a field is topic#field")
+
+    def lose(self, marker: float, spared: Iterable[str] = ()) -> None:
+        for name in self._targets.keys() - spared:
+            for sink, tag in self._targets[name]:
+                sink.lose(tag, marker)
+
+    def _make_plan(self, names: tuple[str, ...]) -> _Plan:
+        """Messages on a topic mostly repeat their names, so this is worked out once."""
+        places: dict[int, tuple[Sink, dict[str, int]]] = {}
+        for index, name in enumerate(names):
+            for sink, tag in self._targets.get(name, ()):
+                places.setdefault(id(sink), (sink, {}))[1][tag] = index
+        return [(sink, tuple(at), _picker(list(at.values()))) for sink, at in places.values()]
+
+
+def _any_unreadable(values: Sequence[float]) -> bool:
+    total = sum(values)
+    return total != total and UNREADABLE in values
+
+
+def _picker(indices: list[int]) -> Callable[[Sequence[float]], Any]:
+    first, count = indices[0], len(indices)
+    if indices == list(range(first, first + count)):
+        return itemgetter(slice(first, first + count))
+    return itemgetter(*indices)

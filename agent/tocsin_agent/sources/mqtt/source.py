@@ -1,0 +1,128 @@
+"""A broker as a source of tags."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+from tocsin_agent.core import quality
+from tocsin_agent.mqtt.connection import Connection, check_files, connect
+from tocsin_agent.mqtt.framing import Message
+from tocsin_agent.sources.contract import Binding, Outlet
+from tocsin_agent.sources.mqtt.intake import Intake
+from tocsin_agent.sources.mqtt.routes import Route
+from tocsin_agent.sources.mqtt.topics import check_filter, covers
+from tocsin_schemas import connections
+from tocsin_schemas.errors import TocsinError
+
+log = logging.getLogger(__name__)
+
+PACE = 0.02
+"""Seconds between reads of a busy connection."""
+RETRY_SECONDS = 3
+
+
+class MqttSource:
+    """Subscribes at QoS 0, whatever the publishers use.
+
+    In a clean session TCP already loses nothing that QoS 1 would save. But at QoS 1 a broker sends
+    only some twenty messages ahead, and drops a burst that outgrows its queue.
+    """
+
+    def __init__(self, name: str, config: connections.Source, outlet: Outlet) -> None:
+        check_files(config)
+        for each in config.subscribe:
+            check_filter(each)
+        self.vouches = config.format == "sparkplug"
+        self._name, self._config, self._outlet = name, config, outlet
+        self._intake = Intake(name, config, outlet.health, self._route)
+        self._bound: dict[str, list[tuple[str, Binding]]] = {}
+        self._wildcards: list[str] = []
+        self._fresh: set[str] = set()
+        """Channels with a tag that has not yet been offered a retained value or a birth."""
+        self._rebound = asyncio.Event()
+
+    def check(self, address: str) -> None:
+        self._intake.dialect.locate(address)
+
+    def bind(self, bindings: Sequence[Binding]) -> None:
+        known = {_key(binding) for bound in self._bound.values() for _, binding in bound}
+        located = [self._intake.dialect.locate(binding.address) for binding in bindings]
+        self._bound = {}
+        for (channel, name), binding in zip(located, bindings, strict=True):
+            self._bound.setdefault(channel, []).append((name, binding))
+            if _key(binding) not in known:
+                self._fresh.add(channel)
+        self._wildcards = [channel for channel in self._bound if {"+", "#"} & set(channel)]
+        self._intake.reroute()
+        self._rebound.set()
+
+    async def run(self) -> None:
+        self._intake.restart()
+        self._fresh = set(self._bound)
+        async with connect(self._config, self._outlet.health, self._receive, pace=PACE) as opened:
+            self._intake.connection = opened
+            await opened.serve(self._keep_subscribed(opened))
+
+    def _receive(self, messages: list[Message], arrival: int) -> None:
+        self._intake.receive(messages, arrival)
+        self._outlet.flush()
+
+    def _route(self, channel: str) -> Route | None:
+        matches = {channel, *(each for each in self._wildcards if covers(each, channel))}
+        bound = [pair for each in matches for pair in self._bound.get(each, ())]
+        return Route(bound, self._config.clock == "source") if bound else None
+
+    def _filters(self, channel: str) -> set[str]:
+        return {
+            next((wide for wide in self._config.subscribe if covers(wide, own)), own)
+            for own in self._intake.dialect.filters(channel)
+        }
+
+    async def _keep_subscribed(self, connection: Connection) -> NoReturn:
+        standing, complaint = set[str](), None
+        while True:
+            self._rebound.clear()
+            filters = {channel: self._filters(channel) for channel in self._bound}
+            wanted = set[str]().union(*filters.values())
+            fresh, self._fresh = self._fresh & filters.keys(), set()
+            # Subscribing again loses nothing, and brings the retained values for a new tag.
+            asked = (wanted - standing).union(*(filters[channel] for channel in fresh))
+            refused = await connection.subscribe(sorted(asked))
+            connection.unsubscribe(sorted(standing - wanted))
+            standing = wanted.difference(refused)
+            latest = self._describe(refused)
+            if refused and not standing:
+                raise TocsinError(latest)
+            if complaint is None:
+                self._outlet.connected()
+            if latest != (complaint or ""):
+                self._report(latest, [c for c in filters if not filters[c] <= standing])
+            complaint = latest
+            for channel in fresh:
+                self._intake.dialect.subscribed(channel)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RETRY_SECONDS if refused else None):
+                    await self._rebound.wait()
+
+    def _describe(self, refused: list[str]) -> str:
+        if not refused:
+            return ""
+        more = f" and {len(refused) - 1} more" if refused[1:] else ""
+        return (
+            f"{self._config.url}: the broker refused the subscription to {refused[0]!r}{more}: "
+            "let this user read it in the broker's ACL"
+        )
+
+    def _report(self, complaint: str, unheard: list[str]) -> None:
+        self._outlet.health.error = complaint
+        if complaint:
+            log.warning("source %s: %s", self._name, complaint)
+        for channel in unheard:
+            for _, binding in self._bound.get(channel, ()):
+                binding.sink.lose(binding.tag, quality.MISSING)
+
+
+def _key(binding: Binding) -> tuple[str, str, int]:
+    return binding.address, binding.tag, id(binding.sink)

@@ -1,0 +1,40 @@
+"""Addresses and topic filters."""
+
+import re
+
+from tocsin_schemas.errors import TocsinError
+
+_LONGEST = 1_024
+# A `#` that is a whole last level is MQTT's wildcard. Any other starts the field.
+_ADDRESS = re.compile(r"((?:[^#]*/)?#(?=#|\Z)|[^#]*)(?:#(.*))?", re.DOTALL)
+_FILTER = re.compile(r"((\+|[^/+#]*)/)*(\+|#|[^/+#]*)")
+
+
+def split_address(address: str) -> tuple[str, str]:
+    """The topic filter, and the field or an empty string."""
+    parts = _ADDRESS.fullmatch(address)
+    if not parts or parts[2] == "":
+        raise TocsinError(f"address {address!r}: write topic, or topic#field")
+    check_filter(parts[1])
+    return parts[1], parts[2] or ""
+
+
+def check_filter(text: str) -> None:
+    unprintable = re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", text)
+    if not 0 < len(text) <= _LONGEST or unprintable or not _FILTER.fullmatch(text):
+        raise TocsinError(
+            f"{text[:_LONGEST]!r} is not an MQTT topic: it has 1 to {_LONGEST} printable "
+            "characters, `+` stands for a whole level, and `#` for all the last ones"
+        )
+
+
+def covers(wide: str, narrow: str) -> bool:
+    """Whether one filter hears everything that another does."""
+    if narrow.startswith("$") and wide[0] in "+#":
+        return False
+    wides, narrows = wide.split("/"), narrow.split("/")
+    if wides[-1] == "#":
+        wides, narrows = wides[:-1], narrows[: len(wides) - 1]
+    return len(wides) == len(narrows) and all(
+        a == b or (a == "+" and b != "#") for a, b in zip(wides, narrows, strict=True)
+    )

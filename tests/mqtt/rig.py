@@ -1,0 +1,124 @@
+"""A source and a SCADA link as the service runs them, with lists in place of the units."""
+
+import asyncio
+import functools
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import msgspec
+
+from tests.support.waiting import until
+from tocsin_agent.publish.scada import ScadaLink
+from tocsin_agent.sources.contract import Binding, Outlet
+from tocsin_agent.sources.mqtt.source import MqttSource
+from tocsin_agent.supervisor import supervise
+from tocsin_schemas import connections
+from tocsin_schemas.messages import Health, State, Status
+
+T = 1_700_000_000_000
+
+
+def in_loop(test):
+    @functools.wraps(test)
+    def run(*arguments, **fixtures):
+        asyncio.run(test(*arguments, **fixtures))
+
+    return run
+
+
+def table(kind=connections.Source, **keys):
+    """A config table, checked as it is when read from a file."""
+    keys = {key: str(value) if isinstance(value, Path) else value for key, value in keys.items()}
+    return msgspec.convert(keys, kind, dec_hook=lambda _, text: Path(text))
+
+
+@asynccontextmanager
+async def supervised(attempt, health):
+    task = asyncio.create_task(supervise("test", attempt, health))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+class Tap:
+    """A source with one sink. `addresses` gives each tag's address."""
+
+    def __init__(self, addresses, url="mqtt://127.0.0.1", **keys):
+        self.samples, self.recalled, self.lost = [], [], []
+        self.health = Health()
+        outlet = Outlet(lambda: None, self._connected, Path(), self.health)
+        self.source = MqttSource("plant", table(url=url, **keys), outlet)
+        self.bind(addresses)
+
+    def bind(self, addresses):
+        self.source.bind([Binding(where, tag, self, 1000) for tag, where in addresses.items()])
+
+    def feed(self, topic, payload, retained=0):
+        """Hand over a message without a broker. Returns the samples that it gave."""
+        if not isinstance(payload, bytes):
+            payload = payload.encode() if isinstance(payload, str) else msgspec.json.encode(payload)
+        before = len(self.samples)
+        self.source._receive([(topic.encode(), payload, retained)], T)
+        return self.samples[before:]
+
+    @asynccontextmanager
+    async def running(self):
+        async with supervised(self.source.run, self.health):
+            await until(lambda: self.health.connected or self.health.error)
+            yield self
+
+    @property
+    def values(self):
+        return [value for _, _, value in self.samples]
+
+    def put(self, tag, time, value):
+        self.samples.append((tag, time, value))
+
+    def put_many(self, tags, time, values):
+        self.samples += [(tag, time, value) for tag, value in zip(tags, values, strict=True)]
+
+    def recall(self, tag, age, value):
+        self.recalled.append((tag, age, value))
+
+    def lose(self, tag, marker):
+        self.lost.append((tag, marker))
+
+    def _connected(self):
+        self.health.connected, self.health.error = True, ""
+
+
+class Desk:
+    """A SCADA link for the gateway `gw`, with a list for an outbox."""
+
+    def __init__(self, broker, **keys):
+        self.waiting, self.health, self._count = [], Health(), 0
+        keys = {"url": broker.url, "protocol": broker.protocol} | keys
+        self.link = ScadaLink("gw", table(connections.Scada, **keys), self, self.health, "1.0")
+        self.beat(1)
+
+    def beat(self, heartbeat):
+        self.link.beat(Status(online=True, heartbeat=heartbeat, version="1.0", time="now"))
+
+    def show(self, unit, fault="", **fields):
+        fields = {"state": "alarm" if fault else "normal", "alarm": bool(fault)} | fields
+        self.link.show(unit, State(fault=fault, since="", model="m", time="now", **fields))
+
+    def add(self, *units):
+        for unit in units:
+            self._count += 1
+            self.waiting.append((self._count, unit, b"%d" % self._count))
+        self.link.wake()
+
+    def after(self, sequence, limit):
+        return [entry for entry in self.waiting if entry[0] > sequence][:limit]
+
+    def delivered(self, sequences):
+        self.waiting = [entry for entry in self.waiting if entry[0] not in sequences]
+
+    @asynccontextmanager
+    async def running(self):
+        async with supervised(self.link.run, self.health):
+            await until(lambda: self.health.connected or self.health.error)
+            yield self
