@@ -1,0 +1,1 @@
+"""Small neural networks that name faults, and their transfer to a new condition."""

@@ -1,0 +1,133 @@
+"""The networks. Each forward pass is written once, and runs on NumPy, on JAX and as ONNX.
+
+    mlp          direction ─ hidden ─ head
+    cnn          direction ─ filter ─ hidden ─ head
+    autoencoder  direction ─ hidden ─ code ─ head, and in training code ─ decoder
+
+A network is its weights: the layers that they name say which of the three it is.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from spox import Var
+from spox.opset.ai.onnx import v21 as op
+
+Weights = dict[str, NDArray[np.float32]]
+
+HIDDEN, CODE = 64, 32
+FILTERS, FILTER_TAGS = 6, 3
+NOISE_FLOOR = 0.4
+GAIN = 8.0
+CENTRES, SPREADS = "centres", "spreads"
+"""Beside a federated network's weights: each class's mean and deviation in its last features."""
+
+
+class _Onnx:
+    """The few NumPy functions that the forward pass needs, as ONNX operators."""
+
+    add, subtract, multiply, divide = map(staticmethod, (op.add, op.sub, op.mul, op.div))
+    matmul, sqrt = staticmethod(op.matmul), staticmethod(op.sqrt)
+
+    @staticmethod
+    def asarray(values: Any) -> Var:
+        return op.const(np.asarray(values, np.float32))
+
+    @classmethod
+    def maximum(cls, x: Var, floor: float) -> Var:
+        return op.clip(x, cls.asarray(floor))
+
+    @classmethod
+    def clip(cls, x: Var, low: float, high: float) -> Var:
+        return op.clip(x, cls.asarray(low), cls.asarray(high))
+
+    @staticmethod
+    def sum(x: Var, axis: int, keepdims: bool) -> Var:
+        return op.reduce_sum(x, op.const([axis]), keepdims=int(keepdims))
+
+    @staticmethod
+    def take(x: Var, indices: NDArray[np.int64], axis: int) -> Var:
+        return op.gather(x, op.const(indices), axis=axis)
+
+    @staticmethod
+    def reshape(x: Var, shape: tuple[int, ...]) -> Var:
+        return op.reshape(x, op.const(shape))
+
+
+def direction(xp: Any, features: Any) -> Any:
+    """Which way the features point, so that a fault keeps its name however large it grows."""
+    clear = xp.subtract(features, xp.clip(features, -NOISE_FLOOR, NOISE_FLOOR))
+    square = xp.sum(xp.multiply(clear, clear), axis=1, keepdims=True)
+    length = xp.sqrt(xp.add(square, xp.asarray(np.float32(1))))
+    return xp.multiply(clear, xp.divide(xp.asarray(np.float32(GAIN)), length))
+
+
+def layer(xp: Any, weights: Mapping[str, Any], name: str, x: Any) -> Any:
+    return xp.add(xp.matmul(x, xp.asarray(weights[name])), xp.asarray(weights[f"{name}.bias"]))
+
+
+def encode(xp: Any, weights: Mapping[str, Any], x: Any) -> Any:
+    """The feature layers, from directions to what the head sees. `xp` is the array library."""
+    if "filter" in weights:
+        inputs, filters = weights["filter"].shape
+        tags = len(weights["hidden"]) // filters
+        patches = xp.take(x, _patches(inputs // FILTER_TAGS, tags), axis=1)
+        x = layer(xp, weights, "filter", xp.reshape(patches, (-1, inputs)))
+        x = xp.reshape(xp.maximum(x, 0), (-1, tags * filters))
+    for name in ("hidden", "code"):
+        if name in weights:
+            x = xp.maximum(layer(xp, weights, name, x), 0)
+    return x
+
+
+def _patches(statistics: int, tags: int) -> NDArray[np.int64]:
+    """What a filter sees as it slides along the tags: a channel for each statistic."""
+    neighbours = (np.arange(tags)[:, None] + np.arange(FILTER_TAGS) - FILTER_TAGS // 2) % tags
+    return (neighbours[:, :, None] + tags * np.arange(statistics)).astype(np.int64).ravel()
+
+
+def initial_weights(kind: str, features: int, tags: int, classes: int, seed: int) -> Weights:
+    shapes = {
+        "mlp": {"hidden": (features, HIDDEN), "head": (HIDDEN, classes)},
+        "cnn": {
+            "filter": (features // tags * FILTER_TAGS, FILTERS),
+            "hidden": (tags * FILTERS, HIDDEN),
+            "head": (HIDDEN, classes),
+        },
+        "autoencoder": {
+            "hidden": (features, HIDDEN),
+            "code": (HIDDEN, CODE),
+            "head": (CODE, classes),
+            "decoder": (CODE, features),
+        },
+    }[kind]
+    random = np.random.default_rng(seed)
+    weights = {}
+    for name, (inputs, outputs) in shapes.items():
+        weights[name] = random.normal(0, inputs**-0.5, (inputs, outputs)).astype(np.float32)
+        weights[f"{name}.bias"] = np.zeros(outputs, np.float32)
+    return weights
+
+
+@dataclass(frozen=True)
+class Network:
+    """A trained network, as a `Namer`."""
+
+    weights: Weights
+
+    def scores(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        scores: NDArray[np.float32] = self._forward(np, features)
+        return scores
+
+    def graph(self, features: Var) -> Var:
+        scores: Var = self._forward(_Onnx, features)
+        return scores
+
+    def arrays(self) -> Weights:
+        return self.weights
+
+    def _forward(self, xp: Any, features: Any) -> Any:
+        return layer(xp, self.weights, "head", encode(xp, self.weights, direction(xp, features)))
