@@ -164,14 +164,14 @@ def test_it_waits_for_a_subscriber_on_its_own_broker_and_stops_on_sigterm():
         ("--out x.csv --timezone UTC", "--timezone is for reading DATA"),
         ("--opcua 0 --speed nan", "a multiple of real time"),
         ("export.csv --opcua 0 --seed 3", "--seed is for the simulated circuit"),
-        ("--mqtt tcp://localhost --repeats 0", "mqtt://HOST:PORT"),
+        ("--mqtt mqtt://me:secret@127.0.0.1 --repeats 0", "mqtt://HOST:PORT"),
         ("--broker 0 --topic a/# --repeats 0", "cannot be part of an MQTT topic"),
     ],
 )
 def test_a_mistake_is_named(arguments, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = simulate(*arguments.split())
-    assert result.exit_code and message in result.output
+    assert result.exit_code and message in result.output and "secret" not in result.output
     assert not list(tmp_path.iterdir())
 
 

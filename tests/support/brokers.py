@@ -11,9 +11,13 @@ import pytest
 from tests.support.waiting import wait_for
 from tocsin_trainer.plant.broker import EmbeddedBroker
 from tocsin_trainer.plant.client import Client
-from tocsin_trainer.plant.listener import free_port
 
 __all__ = ["Client", "EmbeddedBroker", "Mosquitto", "chosen_broker", "free_port"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def chosen_broker(folder):

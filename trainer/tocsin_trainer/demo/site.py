@@ -15,7 +15,6 @@ from tocsin_schemas.times import iso
 from tocsin_trainer.plant.broker import EmbeddedBroker
 from tocsin_trainer.plant.client import Client
 from tocsin_trainer.plant.grinding import TAGS
-from tocsin_trainer.plant.listener import free_port
 from tocsin_trainer.plant.mqtt import MqttPlant
 from tocsin_trainer.plant.opcua import OpcUaPlant
 from tocsin_trainer.plant.stream import Reading
@@ -54,7 +53,7 @@ water_valve = {{ priority = "high", hint = "Open the bypass of the sump water va
 ore_overload = {{ priority = "high", hint = "Cut the feed rate and check the belt weigher." }}
 
 [page]
-port = {page_port}
+port = 0
 """
 
 
@@ -110,9 +109,7 @@ class Site:
         self.scada = enter(Client(self.broker.url, "tocsin/#", "marker"))
 
     def start_agent(self, line: str) -> None:
-        port = free_port()
-        self.page = f"http://127.0.0.1:{port}/"
-        (self.folder / CONFIG).write_text(_CONFIG.format(page_port=port, **vars(self)))
+        (self.folder / CONFIG).write_text(_CONFIG.format(**vars(self)))
         self._config = load_config(self.folder / CONFIG)
         self._agent = self._start(line)
 
@@ -122,6 +119,7 @@ class Site:
             return bool(sources) and all(source["connected"] for source in sources)
 
         self._wait(subscribed, "the agent to subscribe")
+        self.page: str = ask(self._config, "status")["page"]
 
     def send(self, reading: Reading) -> None:
         self.plc.send(reading)

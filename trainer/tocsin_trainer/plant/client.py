@@ -3,12 +3,14 @@
 import json
 import socket
 import threading
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 
+from tocsin_schemas.connections import Connection
 from tocsin_schemas.errors import TocsinError
 
 PATIENCE = 60
@@ -20,6 +22,13 @@ class Message(NamedTuple):
     topic: str
     payload: bytes
     retained: bool
+
+
+def _host_and_port(url: str) -> tuple[str, int]:
+    with suppress(ValueError):
+        if (address := urlsplit(Connection(url=url).url)).scheme == "mqtt":
+            return address.hostname or "", address.port or 1883
+    raise TocsinError("give the broker as mqtt://HOST:PORT; the simulator has no TLS and no login")
 
 
 class Client:
@@ -52,12 +61,9 @@ class Client:
         )
         self.paho.reconnect_delay_set(1, 1)
         try:
-            address = urlsplit(url)
-            if address.scheme != "mqtt" or not address.hostname:
-                raise ValueError("give the broker as mqtt://HOST:PORT")
-            self.paho.connect(address.hostname, address.port or 1883)
-        except (OSError, ValueError) as error:
-            raise TocsinError(f"{url}: {getattr(error, 'strerror', None) or error}") from None
+            self.paho.connect(*_host_and_port(url))
+        except OSError as error:
+            raise TocsinError(f"{url}: {error.strerror or error}") from None
         self.paho.loop_start()
         if not self._answered.wait(PATIENCE) or self._refusal:
             self.close()

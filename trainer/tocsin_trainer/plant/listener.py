@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine
@@ -12,11 +11,6 @@ from tocsin_schemas.errors import TocsinError
 
 LOOPBACK = "127.0.0.1"
 T = TypeVar("T")
-
-
-def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 class Listener(ABC):
