@@ -9,7 +9,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tocsin_trainer.methods.imtl_step import Planes, best_beta, combine, hinge, solve_parts
+from tocsin_trainer.methods.imtl_step import Planes, choose, combine, mean_dual, solve_parts
 from tocsin_trainer.methods.lssvm import (
     ClassWeight,
     Floats,
@@ -71,6 +71,8 @@ class IMTL(KernelClassifier):
 
     Parameters
     ----------
+    class_weight : "balanced" gives each class the same weight, and shares it among conditions by
+        the square root of their rows, so that the old ones do not drown a few new labels.
     lambdas : (λ₀, λ₁), or "auto" to choose them at each step by held-out loss, with λ₀ + λ₁ = 1.
         (1, 1) is the paper's, and (0, 1) is MULTIpLE (Kuzborskij, Orabona and Caputo, 2013).
     adjust : when a step is pulled toward all earlier models, each with λ₁ (eq. 15). "auto" tries
@@ -129,9 +131,13 @@ class IMTL(KernelClassifier):
         self._runs = _codes(per_row("groups", groups, len(labels)))
         splitter = RunSplit() if self.cv is None else check_cv(self.cv)
         runs = None if groups is None else self._runs
-        folds = list(splitter.split(features, _codes(labels, self._conditions), runs))
+        cells = _codes(labels, self._conditions)
+        folds = list(splitter.split(features, cells, runs))
+        weights = self._weights
+        if self.class_weight == "balanced":
+            weights = weights * np.sqrt(_sizes(_codes(labels)) / _sizes(cells))
         kernel = gram(features, features, self.kernel, self.gamma)
-        chain = self._chain(_Rows(kernel, labels, self._weights, folds))
+        chain = self._chain(_Rows(kernel, labels, weights, folds))
 
         self.steps_ = [link.step for link in chain]
         last = chain[-1]
@@ -223,7 +229,7 @@ class IMTL(KernelClassifier):
         parts = []
         for fold, seen in enumerate([*(train for train, _ in rows.folds), np.arange(len(usable))]):
             train = seen[usable[seen]]
-            prior = _mean_dual([link.models[fold] for link in earlier], len(usable))
+            prior = mean_dual([link.models[fold] for link in earlier], len(usable))
             cost = self.C * self._balanced(rows, train)
             targets = 2.0 * matches[train] - 1
             parts.append(solve_parts(rows.kernel, train, targets, cost, prior, total))
@@ -239,7 +245,7 @@ class IMTL(KernelClassifier):
             share, beta, scores = 0.0, None, alone
             models = [part.alone for part in parts]
         else:
-            share, beta = _choose(alone, inherited, y, weights, shares)
+            share, beta = choose(alone, inherited, y, weights, shares)
             scores = combine(alone, inherited, share, beta)
             models = [part.planes(share, beta) for part in parts]
 
@@ -262,29 +268,14 @@ class IMTL(KernelClassifier):
         return row_weights(rows.labels[chosen], self.class_weight, rows.weights[chosen])
 
 
-def _choose(
-    alone: Floats, inherited: Floats, y: Indices, weights: Floats, shares: tuple[float, ...]
-) -> tuple[float, Floats | None]:
-    """The share and β with the least held-out loss."""
-    adds = alone.shape[1] > inherited.shape[1]
-    options = [(s, best_beta(alone, inherited, s, y, weights) if adds else None) for s in shares]
-    return min(options, key=lambda each: hinge(combine(alone, inherited, *each), y, weights))
-
-
-def _mean_dual(models: list[Planes], rows: int) -> Floats:
-    """Each class's mean hyperplane over the models that know it, so that all share one S."""
-    known = len(models[-1].intercept) if models else 0
-    total, count = np.zeros((rows, known)), np.zeros(known)
-    for model in models:
-        total[:, : len(model.intercept)] += model.dual
-        count[: len(model.intercept)] += 1
-    return total / count
-
-
 def _codes(*columns: NDArray[Any]) -> Indices:
     """Number the distinct combinations of the columns' values, in their order."""
     coded = np.column_stack([np.unique(each, return_inverse=True)[1] for each in columns])
     return np.unique(coded, axis=0, return_inverse=True)[1]
+
+
+def _sizes(codes: Indices) -> Indices:
+    return np.bincount(codes)[codes]
 
 
 def _fair_share(cells: list[Indices], limit: int) -> Indices:

@@ -75,13 +75,13 @@ def _rivals(scores: Floats, y: Indices) -> Floats:
     return np.asarray(scores.max(axis=1, where=wrong, initial=-np.inf))
 
 
-def hinge(scores: Floats, y: Indices, weights: Floats) -> float:
+def _hinge(scores: Floats, y: Indices, weights: Floats) -> float:
     """The multiclass hinge loss."""
     own = scores[np.arange(len(y)), y]
     return float(weights @ np.maximum(0, 1 + _rivals(scores, y) - own))
 
 
-def best_beta(
+def _best_beta(
     alone: Floats, inherited: Floats, share: float, y: Indices, weights: Floats
 ) -> Floats:
     """The β ≥ 0 with ‖β‖₂ ≤ 1 that gives held-out scores the least hinge loss."""
@@ -105,3 +105,22 @@ def best_beta(
     bounds = [(0, 1)] * len(start)
     found = minimize(loss, start, jac=True, bounds=bounds, constraints=ball, tol=1e-9).x
     return np.asarray(found / max(1, np.linalg.norm(found)))
+
+
+def choose(
+    alone: Floats, inherited: Floats, y: Indices, weights: Floats, shares: tuple[float, ...]
+) -> tuple[float, Floats | None]:
+    """The share and β with the least held-out loss."""
+    adds = alone.shape[1] > inherited.shape[1]
+    options = [(s, _best_beta(alone, inherited, s, y, weights) if adds else None) for s in shares]
+    return min(options, key=lambda each: _hinge(combine(alone, inherited, *each), y, weights))
+
+
+def mean_dual(models: list[Planes], rows: int) -> Floats:
+    """Each class's mean hyperplane over the models that know it, so that all share one S."""
+    known = len(models[-1].intercept) if models else 0
+    total, count = np.zeros((rows, known)), np.zeros(known)
+    for model in models:
+        total[:, : len(model.intercept)] += model.dual
+        count[: len(model.intercept)] += 1
+    return total / count
