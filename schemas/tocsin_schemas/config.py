@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from tocsin_schemas import limits
 from tocsin_schemas.connections import Scada, Seconds, Source
@@ -99,7 +99,7 @@ class Config(Table, frozen=True, kw_only=True):
     """The config of one gateway. Relative paths start at the file."""
 
     name: str
-    state_dir: Path = Path("/var/lib/tocsin")
+    state_dir: Path = field(default_factory=lambda: Path("/var/lib/tocsin"))
     heartbeat: Annotated[float, Meta(ge=0.1, le=3600)] = 5
     """Seconds between status messages."""
     scada: Scada
