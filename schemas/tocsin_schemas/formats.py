@@ -29,7 +29,7 @@ class Layout(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     value: str
     name: str | None = None
-    """By default the key that the last `*` stands for."""
+    """By default the last key of an object that a `*` stands for."""
     time: str | tuple[str, ...] = ()
     """Of several paths, the first that a message has."""
     quality: str | tuple[str, ...] = ()

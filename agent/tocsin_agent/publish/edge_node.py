@@ -17,7 +17,7 @@ from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Health, State
 from tocsin_schemas.sparkplug import NAMESPACE, REBIRTH, SESSION, DataType, Payload, topic
 
-_REBIRTH_PAUSE = 1
+REBIRTH_PAUSE = 1
 _FIELDS = {
     bool: (DataType.BOOLEAN, "boolean_value"),
     int: (DataType.INT32, "int_value"),
@@ -102,7 +102,7 @@ class EdgeNode:
                 own: dict[str, Value] = {"heartbeat": self._heartbeat, "version": self._version}
                 self._send("NBIRTH", "", {REBIRTH: False, **own})
                 self.describe(self._faults)
-                await asyncio.sleep(_REBIRTH_PAUSE)
+                await asyncio.sleep(REBIRTH_PAUSE)
             elif self._born:
                 raise TocsinError("the primary host went offline")
             await self._summoned.wait()

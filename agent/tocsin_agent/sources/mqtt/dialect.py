@@ -1,5 +1,6 @@
 """What a source needs to know of a format: how it uses topics, and how to read its payloads."""
 
+from collections.abc import Mapping
 from typing import Protocol
 
 from tocsin_agent.sources.mqtt.presets import text_decoder
@@ -24,7 +25,10 @@ class Dialect(Protocol):
         """How to read a topic and for whom, or None if it is of no use."""
 
     def subscribed(self, channel: str) -> None:
-        """Tags on these channels have just been subscribed to, and have no values yet."""
+        """Tags on these channels have just been subscribed to."""
+
+    def latest(self, channel: str) -> Mapping[str, float]:
+        """The values that are known to hold now, by name."""
 
 
 class TextDialect:
@@ -52,3 +56,6 @@ class TextDialect:
 
     def subscribed(self, channel: str) -> None:
         """Only the broker's retained messages can fill the wait."""
+
+    def latest(self, channel: str) -> Mapping[str, float]:
+        return {}

@@ -51,6 +51,8 @@ class Catalogue:
         self._aliases: dict[int, str] = {}
         self._last_aliases: list[int] = []
         self._last_names: tuple[str, ...] = ()
+        self._latest: dict[str, float] = {}
+        self._last: Frame = None, (), ()
         for name, metric in self._named(birth.metrics if birth else ()):
             self.types[name] = metric.datatype
         for metric in birth.metrics if birth else ():
@@ -63,6 +65,23 @@ class Catalogue:
         if frame := self._uniform(columns):
             return columns, [frame]
         return columns, self.frames(parse(data))
+
+    def remember(self, frames: list[Frame]) -> list[Frame]:
+        """A metric is sent only when it changes, and a new model may want it before then."""
+        for frame in frames:
+            if frame[1] != self._last[1]:  # else it replaces the last frame whole, at no cost
+                self.latest()
+            self._last = frame
+        return frames
+
+    def latest(self) -> dict[str, float]:
+        """The value of each metric of the birth."""
+        _, names, values = self._last
+        self._last = None, (), ()
+        for name, value in zip(names, values, strict=True):
+            if name in self.types:
+                self._latest[name] = value
+        return self._latest
 
     def frames(self, payload: Any, is_birth: bool = False) -> list[Frame]:
         """A birth tells what holds now, however long ago each metric changed."""

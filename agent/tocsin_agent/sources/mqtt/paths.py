@@ -1,8 +1,8 @@
 """The one JSON decoder: it finds samples by the paths of a `Layout`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
-from operator import itemgetter
+from itertools import cycle, groupby, repeat
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from tocsin_agent.sources.mqtt.samples import (
@@ -34,42 +34,42 @@ class Walker:
         self, layout: Layout, unit: TimeUnit, unwrap: Callable[[Any], Any] | None = None
     ) -> None:
         *self._loops, self._value = _split(layout.paths("value")[0])
-        self._name, self._time, self._quality = (
+        self._name, self._time, qualities = (
             [_Path(path.count("*"), _split(path)[-1]) for path in layout.paths(key)]
             for key in ("name", "time", "quality")
         )
+        self._quality = [list(paths) for _, paths in groupby(qualities, attrgetter("loops"))]
         good = layout.good or ()
         self._is_good = IS_GOOD[good] if isinstance(good, str) else good.__contains__
         self._unit, self._unwrap = unit, unwrap
         # A time or quality that stands among the values is not one of them.
         self._not_values = [
             path.keys[-1]
-            for path in (*self._time, *self._quality)
+            for path in (*self._time, *qualities)
             if self._loops
             and (path.loops, path.keys[:-1]) == (len(self._loops) - 1, self._loops[-1])
             if path.keys
         ]
 
-    def walk(self, trail: list[Any], frames: list[Frame]) -> bool:
+    def walk(self, trail: list[Any], frames: list[Frame], key: str = OWN_VALUE) -> bool:
         """Add the samples under the last of `trail`, which holds the document and an item per `*`.
 
-        Returns whether the document has this layout at all.
+        `key` is the last that a `*` stood for. Returns whether the document has this layout.
         """
         depth = len(trail) - 1
         if not self._loops:
-            return self._read(trail, (OWN_VALUE,), trail, frames)
+            return self._read(trail, (key,), trail, frames)
         node = _follow(trail[-1], self._loops[depth])
         if type(node) not in (dict, list):
             return False
         if depth + 1 < len(self._loops):
-            items = node.values() if type(node) is dict else node
-            return sum(self.walk([*trail, item], frames) for item in items) > 0
+            items = node.items() if type(node) is dict else zip(repeat(key), node)
+            return sum(self.walk([*trail, item], frames, name) for name, item in items) > 0
         if type(node) is list:
-            keys = () if self._name else tuple(map(str, range(len(node))))
-            return self._read(trail, keys, node, frames)
+            return self._read(trail, (key,) * len(node), node, frames)
         node = node.copy()
-        for key in self._not_values:
-            node.pop(key, None)
+        for name in self._not_values:
+            node.pop(name, None)
         return self._read(trail, tuple(node), list(node.values()), frames)
 
     def _read(
@@ -84,7 +84,7 @@ class Walker:
             values = self._mark_bad(trail, items, values)
         if self._name:
             names = self._names(trail, items)
-        times = self._times(trail, items)
+        times = self._first(trail, items, self._time)
         if times.count(times[0]) == len(times):
             return _add(frames, timestamp(times[0], self._unit), names, values)
         found = False
@@ -106,22 +106,26 @@ class Walker:
             raise Malformed("a sample has no name")
         return tuple(map(str, names) if int in kinds else names) * (len(items) // len(names))
 
-    def _times(self, trail: list[Any], items: list[Any]) -> list[Any]:
-        times: list[Any] = [None]
-        for path in self._time:
+    def _first(self, trail: list[Any], items: list[Any], paths: Iterable[_Path]) -> list[Any]:
+        """As `_beside`, from the first of several paths that each item has."""
+        first: list[Any] = [None]
+        for path in paths:
             found = self._beside(trail, items, path)
-            if times.count(None) < len(times):
-                found = found * (len(times) // len(found))
-                found = [b if a is None else a for a, b in zip(times, found, strict=True)]
-            times = found
-            if None not in times:
+            if first.count(None) < len(first):
+                found = found * max(1, len(first) // len(found))
+                found = [b if a is None else a for a, b in zip(cycle(first), found)]
+            first = found
+            if None not in first:
                 break
-        return times
+        return first
 
     def _mark_bad(self, trail: list[Any], items: list[Any], values: list[Any]) -> list[Any]:
-        """Formats leave a good quality out, so a sample that has none is good."""
-        for path in self._quality:
-            codes = self._beside(trail, items, path)
+        """Formats leave a good quality out, so a sample that has none is good.
+
+        A message's quality is that of its worst sample, so it counts only where none has its own.
+        """
+        for paths in self._quality:
+            codes = self._first(trail, items, paths)
             if codes.count(codes[0]) < len(codes):
                 pairs = zip(codes, values, strict=True)
                 return [v if code is None or self._is_good(code) else None for code, v in pairs]

@@ -12,6 +12,7 @@ from tocsin_agent.mqtt.framing import Message
 from tocsin_agent.sources.contract import Binding, Outlet
 from tocsin_agent.sources.mqtt.intake import Intake
 from tocsin_agent.sources.mqtt.routes import Route
+from tocsin_agent.sources.mqtt.samples import UNREADABLE
 from tocsin_agent.sources.mqtt.topics import check_filter, covers
 from tocsin_schemas import connections
 from tocsin_schemas.errors import TocsinError
@@ -54,16 +55,21 @@ class MqttSource:
             self._bound.setdefault(channel, []).append((name, binding))
             if _key(binding) not in known:
                 self._fresh.add(channel)
+                value = self._intake.dialect.latest(channel).get(name, UNREADABLE)
+                if value is not UNREADABLE:
+                    binding.sink.recall(binding.tag, None, value)
         self._wildcards = [channel for channel in self._bound if {"+", "#"} & set(channel)]
         self._intake.reroute()
         self._rebound.set()
 
     async def run(self) -> None:
-        self._intake.restart()
         self._fresh = set(self._bound)
         async with connect(self._config, self._outlet.health, self._receive, pace=PACE) as opened:
             self._intake.connection = opened
-            await opened.serve(self._keep_subscribed(opened))
+            try:
+                await opened.serve(self._keep_subscribed(opened))
+            finally:
+                self._intake.restart()
 
     def _receive(self, messages: list[Message], arrival: int) -> None:
         self._intake.receive(messages, arrival)

@@ -4,7 +4,7 @@ Each one's channel is the topic of its data messages, whatever kind of message i
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -78,8 +78,14 @@ class SparkplugDialect:
 
     def subscribed(self, channel: str) -> None:
         _, group, _, name, *_ = channel.split("/")
-        if "+" not in (group, name):
-            self._ask(self._node((group, name)))
+        if "+" not in (group, name) and not self.latest(channel):
+            self._ask(self._nodes.setdefault((group, name), _Node(group, name)))
+
+    def latest(self, channel: str) -> Mapping[str, float]:
+        _, group, _, name, device = (*channel.split("/"), "")[:5]
+        node = self._nodes.get((group, name))
+        catalogue = node.catalogues.get(device) if node else None
+        return catalogue.latest() if catalogue else {}
 
     def _node(self, key: tuple[str, str]) -> _Node:
         if key not in self._nodes:
@@ -104,7 +110,7 @@ class SparkplugDialect:
         catalogue = Catalogue(payload)
         self._declare(node, device, catalogue)
         self._lose(node.channel(device), quality.MISSING, catalogue.types)
-        return catalogue.frames(payload, is_birth=True)
+        return catalogue.remember(catalogue.frames(payload, is_birth=True))
 
     def _data(self, key: tuple[str, str], device: str, data: bytes) -> list[Frame]:
         node = self._node(key)
@@ -120,7 +126,7 @@ class SparkplugDialect:
             advice = "" if self._send else ": restart the node, or set rebirth = true"
             raise Malformed(f"{error}{advice}") from None
         self._count(node, envelope)
-        return frames
+        return catalogue.remember(frames)
 
     def _death(self, key: tuple[str, str], device: str, data: bytes) -> list[Frame]:
         node, payload = self._node(key), parse(data)

@@ -13,7 +13,7 @@ _FILTER = re.compile(r"((\+|[^/+#]*)/)*(\+|#|[^/+#]*)")
 def split_address(address: str) -> tuple[str, str]:
     """The topic filter, and the field or an empty string."""
     parts = _ADDRESS.fullmatch(address)
-    if not parts or parts[2] == "":
+    if not parts or parts[2] == "" or address.startswith(parts[1].removesuffix("/") + "/#/"):
         raise TocsinError(f"address {address!r}: write topic, or topic#field")
     check_filter(parts[1])
     return parts[1], parts[2] or ""

@@ -1,0 +1,229 @@
+import zlib
+
+import pytest
+
+from tests.mqtt.rig import Desk, T, Tap, in_loop, table
+from tests.support.brokers import Client
+from tests.support.waiting import until
+from tocsin_agent.core.quality import BAD, DEAD, MISSING
+from tocsin_agent.publish import edge_node
+from tocsin_agent.sources.mqtt import sparkplug
+from tocsin_agent.sources.mqtt.listen import listen
+from tocsin_schemas import limits
+from tocsin_schemas.sparkplug import COMPRESSED, REBIRTH, DataType, Payload
+
+
+def payload(*metrics, **envelope):
+    return Payload(metrics=metrics, **{"timestamp": T} | envelope).SerializeToString()
+
+
+def session(number):
+    return {"name": "bdSeq", "datatype": DataType.INT64, "long_value": number}
+
+
+def double(name, alias, value=0.0):
+    return {"name": name, "alias": alias, "datatype": DataType.DOUBLE, "double_value": value}
+
+
+def topic(kind):
+    return f"spBv1.0/g/{kind}/n" + "/d" * kind.startswith("D")
+
+
+@pytest.fixture
+def tap():
+    """Has heard the births of a node, and of its device with metrics a and b."""
+    tap = Tap({"a": "g/n/d#a", "b": "spBv1.0/g/DDATA/n/d#b"}, format="sparkplug")
+    tap.feed(topic("NBIRTH"), payload(session(7), seq=0))
+    born = payload(double("a", 1, 1.0) | {"timestamp": 5}, double("b", 2, 2.0), seq=1)
+    assert tap.feed(topic("DBIRTH"), born) == [("a", T, 1), ("b", T, 2)]
+    return tap
+
+
+def test_data_is_named_by_alias_and_timed_by_its_metric(tap):
+    data = payload(
+        {"alias": 2, "double_value": 5, "timestamp": T - 9}, {"alias": 1, "int_value": 4}
+    )
+    assert tap.feed(topic("DDATA"), data) == [("b", T - 9, 5), ("a", T, 4)]
+
+
+@pytest.mark.parametrize(
+    ("datatype", "field", "sent", "value"),
+    [
+        (DataType.INT8, "int_value", 251, -5),
+        (DataType.INT16, "int_value", 65531, -5),
+        (DataType.INT16, "int_value", 4294967291, -5),
+        (DataType.INT32, "int_value", 4294967291, -5),
+        (DataType.INT64, "long_value", 2**64 - 5, -5),
+        (DataType.UINT8, "int_value", 251, 251),
+        (DataType.UINT32, "int_value", 4294967291, 4294967291),
+        (DataType.UINT32, "long_value", 4294967291, 4294967291),
+        (DataType.UINT64, "long_value", 2**63, 2**63),
+        (DataType.FLOAT, "float_value", 1.5, 1.5),
+        (DataType.BOOLEAN, "boolean_value", True, 1),
+        (DataType.STRING, "string_value", "2.5", 2.5),
+    ],
+)
+def test_a_scalar_is_read_by_the_type_that_its_birth_gave(tap, datatype, field, sent, value):
+    tap.feed(topic("DBIRTH"), payload({"name": "a", "alias": 1, "datatype": datatype}))
+    assert tap.feed(topic("DDATA"), payload({"alias": 1, field: sent})) == [("a", T, value)]
+
+
+def test_null_and_bad_quality_are_bad_and_history_is_not_current(tap):
+    stale = {"keys": ["engUnit", "Quality"], "values": [{}, {"int_value": 500}]}
+    data = payload(
+        {"alias": 1, "double_value": 9, "is_historical": True},
+        {"alias": 1, "is_null": True},
+        {"alias": 2, "double_value": 9, "properties": stale},
+    )
+    assert tap.feed(topic("DDATA"), data) == [("a", T, BAD), ("b", T, BAD)]
+
+
+def test_members_of_a_template_are_named_by_their_path():
+    tap = Tap({"speed": "g/n#Pump/Speed"}, format="sparkplug")
+    pump = {"name": "Pump", "template_value": {"metrics": [double("Speed", 3, 50)]}}
+    assert tap.feed(topic("NBIRTH"), payload(pump)) == [("speed", T, 50)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "metrics", "lost"),
+    [
+        ("DDEATH", [], [("a", DEAD), ("b", DEAD)]),
+        ("NDEATH", [session(7)], [("a", DEAD), ("b", DEAD)]),
+        ("NDEATH", [session(6)], []),
+        ("NBIRTH", [session(8)], [("a", DEAD), ("b", DEAD)]),
+        ("NBIRTH", [session(7)], []),
+        ("DBIRTH", [double("a", 1)], [("b", MISSING)]),
+    ],
+    ids=["device", "node", "late-will", "unheard-death", "rebirth", "metric-gone"],
+)
+def test_tags_are_lost_with_their_node_device_or_metric(tap, kind, metrics, lost):
+    tap.feed(topic(kind), payload(*metrics))
+    assert sorted(tap.lost) == lost
+
+
+def test_an_alias_from_an_earlier_birth_is_never_guessed(tap, caplog):
+    tap.feed(topic("NBIRTH"), payload(session(7)))
+    assert tap.feed(topic("DDATA"), payload({"alias": 1, "double_value": 5})) == []
+    assert "rebirth = true" in caplog.text
+    tap.feed(topic("DBIRTH"), payload(double("a", 2), double("b", 1)))
+    assert tap.feed(topic("DDATA"), payload({"alias": 1, "double_value": 5})) == [("b", T, 5)]
+
+
+def test_a_tag_added_while_running_starts_from_its_latest_value(tap):
+    tap.feed(topic("DBIRTH"), payload(double("a", 1), double("c", 3, 3.0), double("d", 4, 4.0)))
+    tap.feed(topic("DDATA"), payload({"alias": 3, "double_value": 5}))
+    tap.bind({"a": "g/n/d#a", "c": "g/n/d#c", "d": "g/n/d#d"})
+    assert sorted(tap.recalled) == [("c", None, 5), ("d", None, 4)]
+
+
+def test_a_payload_that_unpacks_past_the_limit_is_refused(tap):
+    body = zlib.compress(bytes(50 * limits.MESSAGE_BYTES))
+    tap.feed(topic("DDATA"), payload(uuid=COMPRESSED, body=body))
+    assert tap.health.refused == 1
+
+
+def test_ever_new_nodes_cannot_fill_the_memory(monkeypatch):
+    monkeypatch.setattr(sparkplug, "MOST_METRICS", 100)
+    tap = Tap({"a": "g/+#a"}, format="sparkplug")
+    for node in range(100):
+        tap.feed(f"spBv1.0/g/NBIRTH/{node}", payload(double("a", 1)))
+    assert tap.samples and tap.health.refused == 100 - len(tap.samples) > 0
+
+
+@pytest.mark.parametrize("rebirth", [False, True])
+@in_loop
+async def test_a_rebirth_is_requested_only_if_allowed_and_not_again_at_once(broker, rebirth):
+    with Client(broker.url, topic("NCMD")) as node:
+        tap = Tap({"a": "g/n/d#a"}, broker.url, format="sparkplug", rebirth=rebirth)
+        async with tap.running():
+            for _ in range(5):
+                node.publish(topic("DDATA"), payload({"alias": 1, "double_value": 5}))
+            await until(lambda: tap.health.malformed == 5)
+            tap.source._intake.connection.send(topic("NCMD"), b"end")
+            await until(lambda: node.messages and node.messages[-1].payload == b"end")
+    requests = [Payload.FromString(each.payload).metrics[0] for each in node.messages[:-1]]
+    assert [(each.name, each.boolean_value) for each in requests] == [(REBIRTH, True)] * rebirth
+
+
+@in_loop
+async def test_listening_gives_addresses_that_a_config_can_use(broker):
+    with Client(broker.url) as plant:
+        plant.publish("lab", {"time": T, "a": 1, "note": "text"}, retain=True)
+        plant.publish("flow", {"value": 2}, retain=True)
+        plant.publish(topic("NBIRTH"), payload(session(0), double("m", 1, 3)), retain=True)
+    heard = await listen(table(url=broker.url), 1)
+    assert heard == {"flow": (2, None, True), "lab#a": (1, T, True)}
+    heard = await listen(table(url=broker.url, format="sparkplug"), 1)
+    assert heard == {"spBv1.0/g/NDATA/n#m": (3, T, True)}
+
+
+class Host:
+    """What a host application hears of the edge node `gw`."""
+
+    def __init__(self, client):
+        self.client = client
+
+    def heard(self, *kinds):
+        found = [(each.topic.split("/")[2], each.payload) for each in self.client.messages]
+        return [Payload.FromString(data) for kind, data in found if kind in kinds]
+
+    def latest(self, kind):
+        metrics = self.heard(kind)[-1].metrics
+        return {each.name: getattr(each, each.WhichOneof("value")) for each in metrics}
+
+
+@pytest.fixture
+def host(broker, monkeypatch):
+    monkeypatch.setattr(edge_node, "REBIRTH_PAUSE", 0)
+    with Client(broker.url, "spBv1.0/Tocsin/#") as client:
+        yield Host(client)
+
+
+@in_loop
+async def test_a_unit_is_a_device_whose_faults_are_boolean_tags(broker, host):
+    desk = Desk(broker, sparkplug={})
+    desk.link.describe({"mill": ["leak"]})
+    desk.show("mill")
+    async with desk.running():
+        await until(lambda: host.heard("DBIRTH"))
+        assert host.latest("NBIRTH").items() >= {"bdSeq": 0, REBIRTH: False}.items()
+        assert host.latest("DBIRTH").items() >= {"faults/leak": False, "state": "normal"}.items()
+        desk.show("mill", "leak", fault_code=4)
+        await until(lambda: host.heard("DDATA"))
+        changes = {"state": "alarm", "alarm": True, "fault": "leak", "fault_code": 4}
+        assert host.latest("DDATA") == changes | {"faults/leak": True}
+        desk.link.describe({"mill": ["leak", "wear"]})
+        await until(lambda: host.latest("DBIRTH").get("faults/wear") is False)
+        for heartbeat in range(260):
+            desk.beat(heartbeat)
+        desk.link.describe({})
+        await until(lambda: host.heard("DDEATH"))
+        await desk.link.close()
+    await until(lambda: host.heard("NDEATH"))
+    numbers = [each.seq for each in host.heard("NBIRTH", "DBIRTH", "NDATA", "DDATA", "DDEATH")]
+    assert numbers == [count % 256 for count in range(265)]
+    assert host.latest("NDEATH") == {"bdSeq": 0}
+
+
+@in_loop
+async def test_the_edge_node_follows_its_primary_host(broker, host):
+    def say(online, timestamp):
+        state = {"online": online, "timestamp": timestamp}
+        host.client.publish("spBv1.0/STATE/scada", state, retain=True)
+
+    say(False, 1)
+    async with Desk(broker, sparkplug={"primary_host": "scada"}).running() as desk:
+        await until(lambda: desk.link._edge.health.messages)
+        assert not host.heard("NBIRTH")
+        say(True, 5)
+        await until(lambda: host.heard("NBIRTH"))
+        say(False, 4)  # the will of an earlier session
+        host.client.publish("spBv1.0/Tocsin/NCMD/gw", b"\xff garbage")
+        request = payload({"name": REBIRTH, "boolean_value": True})
+        host.client.publish("spBv1.0/Tocsin/NCMD/gw", request)
+        await until(lambda: len(host.heard("NBIRTH")) == 2)
+        assert host.latest("NBIRTH")["bdSeq"] == 0 and not host.heard("NDEATH")
+        say(False, 5)
+        await until(lambda: host.heard("NDEATH"))
+        say(True, 6)
+        await until(lambda: host.latest("NBIRTH")["bdSeq"] == 1)
