@@ -30,6 +30,15 @@ class Library:
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "models"
         self._loaded: dict[str, Batch] = {}
+        self._models: dict[str, Model] = {}
+
+    def spent(self) -> dict[str, float]:
+        """The CPU seconds that each loaded model has taken."""
+        return {id: model.spent for id, model in self._models.items()}
+
+    def seconds(self, id: str) -> float:
+        """The CPU seconds that a loaded model takes for one window."""
+        return self._models[id].seconds
 
     def path(self, id: str) -> Path:
         return self._folder / f"{id}.onnx"
@@ -40,7 +49,8 @@ class Library:
         if id not in self._loaded:
             if trial and not self.path(id).exists():
                 await try_apart(data, origin)
-            self._loaded[id] = Batch(await asyncio.to_thread(Model, data, origin))
+            model = self._models[id] = await asyncio.to_thread(Model, data, origin)
+            self._loaded[id] = Batch(model)
         return self._loaded[id]
 
     async def store(self, id: str, data: bytes) -> None:
@@ -56,7 +66,8 @@ class Library:
         return await self.admit(data, str(self.path(id)))
 
     def unload_others(self, running: Collection[str]) -> None:
-        self._loaded = {id: batch for id, batch in self._loaded.items() if id in running}
+        for id in self._loaded.keys() - running:
+            del self._loaded[id], self._models[id]
         # Without this, glibc keeps the memory of dropped sessions for the life of the process.
         if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
             libc.malloc_trim(0)

@@ -39,6 +39,8 @@ class Model:
 
     def __init__(self, data: bytes, origin: str) -> None:
         self.id = model_id(data)
+        self.spent = 0.0
+        """The CPU time of all its runs."""
         self.seconds = math.inf
         """The CPU time that one window takes."""
         try:
@@ -53,12 +55,15 @@ class Model:
             raise TocsinError(f"{origin}: {_failure(error)}") from None
 
     def run(self, windows: Floats, conditions: NDArray[np.int64]) -> Outputs:
+        started = time.thread_time()
         try:
             return Outputs(
                 *self._session.run(OUTPUTS, {"window": windows, "condition": conditions})
             )
         except Exception as error:
             raise TocsinError(_failure(error)) from None
+        finally:
+            self.spent += time.thread_time() - started
 
     def _rehearse(self) -> None:
         card = self.card
@@ -86,9 +91,9 @@ class Model:
 
     def _run_timed(self, windows: Floats) -> Outputs:
         # CPU time, so that a busy gateway does not refuse a good model.
-        started = time.thread_time()
+        before = self.spent
         outputs = self.run(windows, np.full(len(windows), RECOGNISE, np.int64))
-        if (seconds := (time.thread_time() - started) / len(windows)) > limits.MODEL_SECONDS:
+        if (seconds := (self.spent - before) / len(windows)) > limits.MODEL_SECONDS:
             raise ValueError(
                 f"it is too slow: {seconds:.2f} s a window, and the limit is {limits.MODEL_SECONDS}"
             )

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from tocsin_agent.core.batch import Batch
 from tocsin_agent.core.lane import Lane
 from tocsin_agent.core.unit import Unit
-from tocsin_agent.models.model import Model
 from tocsin_agent.service.gateway import Gateway
 from tocsin_agent.service.store import Slots
 from tocsin_schemas.errors import TocsinError
@@ -121,7 +120,7 @@ class Changes:
         if not set(card.tags) & {*live.places, *self._gateway.config.units[name].tags}:
             tags = ", ".join(card.tags[:5])
             raise TocsinError(f"{origin}: none of its tags ({tags}) is one that {name} has")
-        if isinstance(batch.model, Model) and batch.model.seconds > card.period / 2:
+        if self._library.seconds(batch.model.id) > card.period / 2:
             raise TocsinError(f"{origin}: it is too slow for its period of {card.period:g} s")
 
     def _follow(self, name: str) -> None:

@@ -18,6 +18,7 @@ def overview(gateway: Gateway) -> dict[str, Any]:
         "name": gateway.config.name,
         **msgspec.structs.asdict(gateway.status()),
         "scada": gateway.scada_health,
+        "model_seconds": gateway.library.spent(),
         "page": gateway.page_url,
         "units": {name: _unit(unit, now, wall) for name, unit in gateway.units.items()},
         "failed_units": gateway.broken,

@@ -1,0 +1,1 @@
+"""Kills, freezes and restarts each party around a real agent, then checks every stored event."""
