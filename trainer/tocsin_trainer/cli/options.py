@@ -1,33 +1,17 @@
 """The data argument and the reading options that workstation commands share."""
 
 import functools
-import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tocsin_agent.commandline import Duration
 from tocsin_schemas.errors import TocsinError
 
 if TYPE_CHECKING:
     from tocsin_trainer.history import History, ReadOptions
-
-_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
-
-
-class Duration(click.ParamType[int]):
-    """`500ms`, `10s`, `3m`, `1h`, `2d` or plain seconds, as milliseconds."""
-
-    name = "duration"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        match = re.fullmatch(r"(\d{1,9}\.?\d*|\.\d+) ?(ms|s|min|m|h|d)?", str(value).lower())
-        length = round(float(match[1]) * _MILLISECONDS[match[2] or "s"]) if match else 0
-        if not 0 < length <= 10**12:
-            self.fail(f"{value!r} is not a duration such as 500ms, 10s, 3m or 1h", param, ctx)
-        return length
-
 
 _READING: dict[str, dict[str, Any]] = {
     "labels": {
@@ -54,6 +38,7 @@ _READING: dict[str, dict[str, Any]] = {
         "type": click.Choice(["point", "comma"], case_sensitive=False),
         "help": "The decimal mark, where numbers such as 1,234 leave it open.",
     },
+    "encoding": {"metavar": "NAME", "help": "The text encoding, such as gbk, if names look wrong."},
     "period": {
         "type": Duration(),
         "help": "Time between rows, such as 10s or 3m. Needed where there are no timestamps.",

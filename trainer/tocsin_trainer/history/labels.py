@@ -1,6 +1,8 @@
 """What is known about each moment: normal, a named fault, abnormal, or nothing."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +10,21 @@ from numpy.typing import NDArray
 
 from tocsin_agent.core.history import Times
 from tocsin_schemas.card import NORMAL, UNKNOWN
+from tocsin_trainer.history.sheet import key
 
 UNLABELLED = -1
 UNNAMED = -2
 """Labelled `unknown`: abnormal, but neither normal nor a class."""
+
+FLAGGED = "fault"
+"""The name of the one class in labels that say only 0 or 1."""
+
+_SYNONYMS = {
+    **dict.fromkeys(("0", "false", "no", "ok", "none", "good", "healthy", "nominal"), NORMAL),
+    **dict.fromkeys(("nofault", "faultfree", "fault-free", "normaloperation", "falsch"), NORMAL),
+    **dict.fromkeys(("1", "true", "yes", "wahr"), FLAGGED),
+    **dict.fromkeys(("-", "?", "na", "n/a", "#n/a", "nan", "null", "unlabelled", "unlabeled"), ""),
+}
 
 Codes = NDArray[np.int32]
 
@@ -32,23 +45,47 @@ class Marks(NamedTuple):
     names: tuple[str, ...]
 
 
+def label_key(name: str) -> str:
+    """What labels are compared by: `Pump wear` is `pump_wear`, `OK` is `normal`, `1` is `fault`."""
+    folded = key(name).removesuffix(".")
+    folded = re.sub(r"^(\d+)[.,]0+$", r"\1", folded)
+    return _SYNONYMS.get(folded, folded)
+
+
+def spellings(names: Iterable[str], known: Iterable[str] = ()) -> dict[str, str]:
+    """One name for all the ways in which a label is written: a known one, else the first."""
+    keys = {name: label_key(name) for name in names}
+    chosen = {label_key(name): name for name in (*known, NORMAL, UNKNOWN, "")}
+    if set(keys.values()) <= {FLAGGED, NORMAL, UNKNOWN, ""}:
+        chosen.setdefault(FLAGGED, FLAGGED)
+    return {name: chosen.setdefault(folded, name) for name, folded in keys.items()}
+
+
 def label_rows(
-    times: Times, period: int, marks: Marks | None, events: Sequence[Event] | None
+    times: Times,
+    period: int,
+    marks: Marks | None,
+    events: Sequence[Event] | None,
+    known: Sequence[str] = (),
 ) -> tuple[tuple[str, ...], Codes]:
     """The classes that occur in these rows, `normal` first, and each row's index into them."""
-    given = {*(marks.names if marks else ()), *(event.fault for event in events or ())}
-    names = [NORMAL, *sorted(given - {NORMAL, UNKNOWN, ""})]
-    code = {"": UNLABELLED, UNKNOWN: UNNAMED} | {name: i for i, name in enumerate(names)}
+    written = Counter(event.fault for event in events or ())
+    if marks:
+        written.update(dict(zip(marks.names, np.bincount(marks.codes).tolist(), strict=False)))
+    spelling = spellings((name for name, _ in written.most_common()), known)
+    names = [NORMAL, *sorted({*spelling.values()} - {NORMAL, UNKNOWN, ""})]
+    index = {"": UNLABELLED, UNKNOWN: UNNAMED} | {name: i for i, name in enumerate(names)}
+    code = {name: index[spelt] for name, spelt in spelling.items()}
     labels = np.full(len(times), UNLABELLED if events is None else 0, np.int32)
     if marks:
         codes = np.array([code[name] for name in marks.names], np.int32)[marks.codes]
         labels = _hold(marks.times, codes, times, period)
     # Where events overlap, a fault beats `normal`, and the one that began later beats the other.
-    for event in sorted(events or (), key=lambda e: (e.fault != NORMAL, e.start, -e.end)):
+    for event in sorted(events or (), key=lambda e: (code[e.fault] != 0, e.start, -e.end)):
         labels[event_rows(event, times, period)] = code[event.fault]
     used = np.union1d([0], labels[labels > 0])
     labels = np.where(labels > 0, np.searchsorted(used, labels), labels).astype(np.int32)
-    return tuple(names[index] for index in used), labels
+    return tuple(names[each] for each in used), labels
 
 
 def event_rows(event: Event, times: Times, period: int) -> slice:

@@ -15,6 +15,7 @@ class ReadOptions:
     timezone: str | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     decimal: Literal["point", "comma"] | None = None
+    encoding: str | None = None
     period: int | None = None
     max_gap: int | None = None
     tags: tuple[str, ...] = ()

@@ -1,16 +1,21 @@
 """Samples as they were read, and the same samples as rows on the agent's grid."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
+import numpy as np
 import polars as pl
 
 from tocsin_agent.core.history import Rows, Series, grid_rows
 from tocsin_schemas.card import UNKNOWN
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history.labels import UNLABELLED, Codes, Event, Marks, label_rows
+from tocsin_trainer.history.sheet import key, listed
 from tocsin_trainer.history.spacing import infer_max_gap
+
+MAX_CELLS = 1_000_000_000
 
 
 @dataclass(frozen=True)
@@ -58,24 +63,38 @@ class History:
         tags: Sequence[str] | None = None,
         period: int | None = None,
         max_gap: int | None = None,
+        classes: Sequence[str] = (),
     ) -> Table:
+        """Labels that differ from a model's `classes` only in spelling take the model's."""
         names = tuple(self.tags if tags is None else tags)
         series = self.series(names)
         period = period or self.period
         max_gap = max(period, max_gap or self.max_gap or infer_max_gap(series, period))
+        self._check_size(series, period, max_gap)
         rows = grid_rows(series, period, max_gap)
-        classes, labels = label_rows(rows.times, period, self.marks, self.events)
+        classes, labels = label_rows(rows.times, period, self.marks, self.events, classes)
         return Table(names, period, max_gap, rows, classes, labels)
 
     def series(self, tags: Sequence[str]) -> list[Series]:
-        missing = [tag for tag in tags if tag not in self.tags]
+        """A name that differs from one tag's only in case or spacing is that tag."""
+        spare = sorted(self.tags.keys() - set(tags))
+        alike = Counter(map(key, spare))
+        respelt = {key(tag): self.tags[tag] for tag in spare if alike[key(tag)] == 1}
+        missing = [tag for tag in tags if tag not in self.tags and key(tag) not in respelt]
         if missing:
-            spare = [tag for tag in self.tags if tag not in tags]
             near = get_close_matches(missing[0], spare, 1)
             raise TocsinError(
-                f"{self.origin}: no tag {', '.join(map(repr, missing[:8]))}"
-                + (f" and {len(missing) - 8} more" if len(missing) > 8 else "")
+                f"{self.origin}: no tag {listed(missing, 8)}"
                 + (f" (it has {near[0]!r})" if near else "")
                 + "; export the missing tags too, or rename their columns"
             )
-        return [self.tags[tag] for tag in tags]
+        return [self.tags[tag] if tag in self.tags else respelt[key(tag)] for tag in tags]
+
+    def _check_size(self, series: list[Series], period: int, max_gap: int) -> None:
+        clocks = {id(tag.times): np.diff(tag.times) for tag in series}
+        rows = max(int(steps[steps <= max_gap].sum()) for steps in clocks.values()) // period
+        if rows * (len(series) + 8) > MAX_CELLS:
+            raise TocsinError(
+                f"{self.origin}: a row every {period / 1000:g} s makes {rows:,} rows of "
+                f"{len(series)} tags, too many to hold; give a longer --period or less history"
+            )

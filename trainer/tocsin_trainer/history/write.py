@@ -1,38 +1,14 @@
 """Files for people and for Tocsin itself: tables and labels files."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from tocsin_agent.core.history import Times
-from tocsin_schemas.errors import TocsinError
+from tocsin_agent.files import FORMULA, replacing
 from tocsin_trainer.history.labels import Event
 from tocsin_trainer.history.table import Table
-
-# A spreadsheet would run text that starts like this. The apostrophe that stops it is taken off
-# again on reading, so text that already has one in front of such a start gets another.
-FORMULA = r"'*[=+\-@\t\r]"
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name that becomes `path` only if the writing succeeds."""
-    if path.exists() and not path.is_file() and not path.is_dir():
-        yield path  # a pipe or a device must not be renamed over
-        return
-    if not path.parent.is_dir():
-        raise TocsinError(f"{path}: there is no folder {path.parent}; create it first")
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        raise TocsinError(f"{path}: cannot be written: {error.strerror or error}") from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def moments(name: str, times: Times | Sequence[int]) -> pl.Series:
@@ -41,7 +17,7 @@ def moments(name: str, times: Times | Sequence[int]) -> pl.Series:
 
 def write_frame(path: Path, frame: pl.DataFrame) -> None:
     """Parquet if the name ends so, else CSV with ISO times and with text kept as text."""
-    with replacing(path) as partial, partial.open("wb") as file:
+    with replacing(path) as file:
         if path.suffix.lower() == ".parquet":
             frame.write_parquet(file)
             return

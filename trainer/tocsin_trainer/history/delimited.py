@@ -1,0 +1,157 @@
+"""CSV and its kin."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+import polars as pl
+
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history.header import HEAD_ROWS, Header, find_header
+from tocsin_trainer.history.numbers import decimal_mark, plain_numbers
+from tocsin_trainer.history.options import ReadOptions
+from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet
+
+MAX_COLUMNS = 20_000
+_HEAD_BYTES, _HEAD_CELLS, _BATCH_CELLS = 2 << 20, 40_000, 2_000_000
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251"]
+
+
+def read_delimited(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> Sheet:
+    """polars reads tidy UTF-8 in place. Anything else is first written out again as that."""
+    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+        head = file.read(_HEAD_BYTES)
+    if not options.encoding and not re.search(rb'\0|\r[^\n]|[,;] +"', head[: 1 << 16]):
+        with suppress(UnicodeDecodeError, csv.Error, pl.exceptions.PolarsError):
+            text = _whole_lines(head).decode("utf-8-sig")
+            return _parse(source, text, _separator(text), origin, title, options)
+    text = _decode(source.read_bytes() if isinstance(source, Path) else source, origin, options)
+    try:
+        separator = _separator(text[:_HEAD_BYTES])
+        tidy = _tidy(text, separator, origin)
+        head = _whole_lines(tidy[:_HEAD_BYTES])
+        return _parse(tidy, head.decode(), separator, origin, title, options)
+    except (csv.Error, pl.exceptions.PolarsError) as error:
+        cause = str(error).splitlines()[0]
+        raise TocsinError(f"{origin}: not a table ({cause}); export it again as CSV") from None
+
+
+def _whole_lines(head: bytes) -> bytes:
+    return head if len(head) < _HEAD_BYTES else head[: head.rfind(b"\n") + 1]
+
+
+def _decode(data: bytes, origin: str, options: ReadOptions) -> str:
+    from charset_normalizer import from_bytes
+
+    try:
+        if options.encoding:
+            return data.decode(options.encoding).removeprefix("\ufeff")
+        if match := from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best():
+            return str(match)
+    except (LookupError, UnicodeError) as error:
+        raise TocsinError(f"{origin}: {error}; check --encoding") from None
+    raise TocsinError(f"{origin}: not CSV, xlsx or Parquet, or else it needs --encoding")
+
+
+def _rows(text: str, separator: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+
+
+def _separator(head: str) -> str:
+    """Commas come last, because they also stand in numbers, dates and names."""
+    if hint := re.match(r'"?sep=(.)', head):
+        return hint[1]
+    lines = [line for line in head[: 1 << 18].splitlines()[:HEAD_ROWS] if line.strip()]
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines[len(lines) // 2 :]]
+    shares = {mark: sum(mark in line for line in bare) for mark in "\t;|,"}
+    best = max(shares, key=lambda mark: min(shares[mark], 0.8 * max(shares.values())))
+    # In a file of commas, a semicolon or a bar in every row's text is not in the header too.
+    for mark in (best, ","):
+        if shares[mark] and any(mark in line and not re.search(r"\d:\d\d", line) for line in lines):
+            return mark
+    return best if shares[best] else ","
+
+
+def _tidy(text: str, separator: str, origin: str) -> bytes:
+    rows = _rows(text.replace("\0", "").rstrip("\x1a"), separator)
+    tidy = io.StringIO()
+    writer = csv.writer(tidy, delimiter=separator, lineterminator="\n")
+    widest = line = 0
+    for number, row in enumerate(rows):
+        while row and not row[-1] and number >= HEAD_ROWS:
+            row.pop()
+        if any(cell.count("\n") > 20 for cell in row if len(cell) > 200):
+            raise TocsinError(f"{origin}, line {line + 1}: a quotation mark is never closed")
+        line += 1
+        if number < HEAD_ROWS:
+            widest = max(widest, len(row))
+        elif len(row) > widest:
+            raise _too_many_cells(f"{origin}, line {line}")
+        writer.writerow(row)
+    return tidy.getvalue().encode()
+
+
+def _too_many_cells(place: str) -> TocsinError:
+    return TocsinError(
+        f"{place}: more cells than there are column names; if numbers or text hold the "
+        "separator, export with semicolons or quotes"
+    )
+
+
+def _parse(
+    source: Path | bytes, head: str, separator: str, origin: str, title: str, options: ReadOptions
+) -> Sheet:
+    reader = csv.reader(io.StringIO(head, newline=None), delimiter=separator)
+    rows: list[list[str]] = []
+    lines, cells = [0], 0
+    for row in islice(reader, HEAD_ROWS):
+        rows.append(row)
+        lines.append(reader.line_num)
+        if len(row) > MAX_COLUMNS:
+            raise TocsinError(f"{origin}: over {MAX_COLUMNS:,} columns; export fewer tags")
+        if (cells := cells + len(row)) > _HEAD_CELLS and len(rows) > 30:
+            break
+    if not any(cell.strip() for row in rows for cell in row):
+        raise NotHistoryError(f"{origin}: the file is empty; export it again")
+    header = find_header(rows)
+    data = rows[header.start :]
+    if not any(map(any, data)):
+        raise NotHistoryError(f"{origin}: there are no rows below the column names", header.names)
+    for number, row in enumerate(data):
+        if any(cell.strip() for cell in row[header.width :]) and any(header.names):
+            raise _too_many_cells(f"{origin}, line {lines[header.start + number] + 1}")
+    numbers = [c for row in data for c, wanted in zip(row, header.numeric, strict=False) if wanted]
+    decimal = options.decimal or decimal_mark(pl.Series(numbers, dtype=pl.String))
+    frame = pl.scan_csv(
+        source,
+        has_header=False,
+        separator=separator,
+        skip_lines=lines[header.start],
+        schema={str(index): pl.String for index in range(len(header.names))},
+        missing_columns="insert",
+        glob=False,
+    )
+    columns = _columns(frame, header, decimal)
+    return Sheet(origin, title, columns, lines[header.start] + 1, separator, decimal)
+
+
+def _columns(frame: pl.LazyFrame, header: Header, decimal: str | None) -> list[Column]:
+    """Numbers are converted batch by batch, so that their text is never all in memory."""
+    numeric = [str(index) for index, wanted in enumerate(header.numeric) if wanted]
+    parts: list[list[Column]] = [[] for _ in header.names]
+    offset = 0
+    for batch in frame.collect_batches(chunk_size=max(1000, _BATCH_CELLS // len(parts))):
+        numbers = batch.with_columns(plain_numbers(pl.col(numeric), decimal))
+        for part, name, text, cells in zip(parts, header.names, batch, numbers, strict=True):
+            part.append(Column.of_numbers(name, text, cells, offset))
+        offset += len(batch)
+    columns = []
+    for name in header.names:
+        part = parts.pop(0)
+        cells = pl.concat([each.cells for each in part], rechunk=True)
+        columns.append(Column(name, cells, pl.concat([each.words for each in part])))
+    return columns

@@ -1,0 +1,117 @@
+"""Labels files: a line for each event."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history import vocabulary
+from tocsin_trainer.history.clocks import Clock, find_clocks
+from tocsin_trainer.history.dates import DAY
+from tocsin_trainer.history.files import sheets_of
+from tocsin_trainer.history.labels import FLAGGED, Event
+from tocsin_trainer.history.reading import Reading
+from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet, clean, key, listed
+from tocsin_trainer.history.times import Moments
+
+_SHAPE = "a labels file has the columns start,end,fault"
+
+
+def read_events(path: Path, reading: Reading, span: tuple[int, int]) -> tuple[Event, ...]:
+    """`span` is the history's, which may settle the order of dates."""
+    sheets, errors = [], []
+    for load in sheets_of(path, reading.options):
+        try:
+            sheets.append(load())
+        except NotHistoryError as error:
+            errors.append(error)
+    if not sheets and not any(_has_start(list(error.names)) for error in errors):
+        raise errors[0] if errors else TocsinError(f"{path}: no table found; {_SHAPE}")
+    sheets = [s for s in sheets if _has_start([c.name for c in s.columns])] or sheets
+    return tuple(event for sheet in sheets for event in _events(sheet, reading, span))
+
+
+def _has_start(names: list[str]) -> bool:
+    return any(vocabulary.START.fullmatch(key(name)) for name in names)
+
+
+def _events(sheet: Sheet, reading: Reading, span: tuple[int, int]) -> list[Event]:
+    columns = [column for column in sheet.columns if column.name or not column.empty]
+    clocks = find_clocks(columns, sheet, reading.calendar, span)
+    start, end = _ends(clocks, columns, sheet)
+    timing = [column for clock in clocks for column in clock.columns]
+    fault = _fault_column([column for column in columns if column not in timing], sheet)
+    names = fault.text().fill_null("") if fault else [FLAGGED] * len(start.moments.wall)
+    starts, ends = (_times(clock, start, sheet, reading) for clock in (start, end or start))
+    # Events given as dates alone last to the end of their last day.
+    whole_days = not any(
+        (clock.moments.wall % DAY).sum() or clock.columns[0].text().str.contains(":").any()
+        for clock in (start, end or start)
+    )
+    texts = [clock.columns[0].text().fill_null("") for clock in (start, end or start)]
+    events = []
+    for row, (first, last, name, *written) in enumerate(
+        zip(starts, ends, names, *texts, strict=True)
+    ):
+        if first is None and last is None and not any(c.isdigit() for c in "".join(written)):
+            if (name or any(written)) and key(written[0]) != start.columns[0].key:
+                reading.notes.append(f"{sheet.at(row)}: no times, so the line was left out")
+            continue
+        if first is None or (last is None and written[1]):
+            odd = written[first is not None]
+            raise TocsinError(f"{sheet.at(row)}: {odd!r} is not a time; write 2024-03-12 20:00")
+        if last is None:
+            raise TocsinError(
+                f"{sheet.at(row)}: this event has no end; give it one, or repeat its start "
+                "if it lasted one row"
+            )
+        if last < first:
+            raise TocsinError(f"{sheet.at(row)}: this event ends before it starts; mend the line")
+        events.append(Event(first, last + (DAY - 1 if whole_days else 0), clean(name)))
+    return events
+
+
+def _ends(clocks: list[Clock], columns: list[Column], sheet: Sheet) -> tuple[Clock, Clock | None]:
+    """With no end at all, each event is a moment."""
+    starts, ends = (
+        [clock for clock in clocks if any(pattern.fullmatch(c.key) for c in clock.columns)]
+        for pattern in (vocabulary.START, vocabulary.END)
+    )
+    names = listed([column.name for column in columns], 8)
+    for pattern, found in ((vocabulary.START, starts), (vocabulary.END, ends)):
+        for column in columns:
+            if not found and pattern.fullmatch(column.key) and not column.empty:
+                example = column.text().drop_nulls()[0]
+                raise TocsinError(f"{sheet.origin}: {example!r} in {column.name!r} is not a time")
+    if starts and ends:
+        return starts[0], ends[0]
+    if len(clocks) == 2 and clocks[0] not in ends:
+        return clocks[0], clocks[1]
+    lasting = any("duration" in column.key for column in columns)
+    if len(clocks) != 1 or ends or lasting or (starts and not any(c.empty for c in columns)):
+        raise TocsinError(f"{sheet.origin}: its columns are {names}; {_SHAPE}")
+    return clocks[0], None
+
+
+def _fault_column(columns: list[Column], sheet: Sheet) -> Column | None:
+    named = {column.key: column for column in columns}
+    found = [named[name] for name in ("fault", *vocabulary.FAULT) if name in named]
+    found = found or [column for column in columns if "fault" in column.key]
+    texts = found[:1] or [column for column in columns if column.cells.dtype == pl.String]
+    texts = texts or [column for column in columns if not column.empty]
+    if len(texts) > 1:
+        names = listed([column.name for column in texts])
+        raise TocsinError(f"{sheet.origin}: which of {names} names the fault? Call it `fault`")
+    return texts[0] if texts else None
+
+
+def _times(clock: Clock, start: Clock, sheet: Sheet, reading: Reading) -> list[int | None]:
+    moments = clock.moments
+    if start.moments.dated and not moments.dated:
+        # `Date, From, To`: the end is the next time that the clock shows this.
+        wall = start.moments.wall + (moments.wall - start.moments.wall) % DAY
+        moments = Moments(wall, start.moments.offset)
+    rows = np.flatnonzero(moments.wall.is_not_null().to_numpy())
+    times = pl.Series([None] * len(moments.wall), dtype=pl.Int64)
+    return times.scatter(rows, reading.zone.utc(moments, rows, sheet.origin)).to_list()

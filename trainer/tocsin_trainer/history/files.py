@@ -1,0 +1,176 @@
+"""From paths to sheets: folders, archives, Parquet, workbooks and text."""
+
+import gzip
+import io
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path, PurePath
+
+import polars as pl
+
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history.delimited import read_delimited
+from tocsin_trainer.history.header import HEAD_ROWS, find_header
+from tocsin_trainer.history.numbers import decimal_mark
+from tocsin_trainer.history.options import ReadOptions
+from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet, clean, listed
+
+UNPACKED_BYTES = 4 << 30
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_TABLES = (".csv", ".tsv", ".txt", ".dat", ".parquet", ".pq", *_WORKBOOKS)
+
+Loader = Callable[[], Sheet]
+
+
+def list_files(paths: Sequence[Path], labels: Path | None, notes: list[str]) -> dict[Path, bool]:
+    """Each file once, and whether the user named it."""
+    files: dict[Path, tuple[Path, bool]] = {}
+    for path in map(Path, paths):
+        if not path.is_dir():
+            files[path.resolve()] = path, True
+            continue
+        inside = [
+            each
+            for each in sorted(path.rglob("*"))
+            if each.is_file() and not _hidden(each.relative_to(path))
+        ]
+        tables = [each for each in inside if each.suffix.lower() in (*_TABLES, ".gz", ".zip")]
+        if not tables:
+            raise TocsinError(f"{path}: this folder has no CSV, TSV, xlsx or Parquet files")
+        if others := [each.name for each in sorted(set(inside) - set(tables))]:
+            notes.append(f"{path}: not tables, and not read: {listed(others)}")
+        for each in tables:
+            files.setdefault(each.resolve(), (each, False))
+    if labels and len(files) > 1:
+        files.pop(labels.resolve(), None)
+    return dict(files.values())
+
+
+def _hidden(path: PurePath) -> bool:
+    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
+
+
+def sheets_of(path: Path, options: ReadOptions) -> Iterator[Loader]:
+    """A way to load each table that a file holds."""
+    try:
+        source = path if path.is_file() else path.read_bytes()
+        magic = _magic(source)
+        if magic.startswith(b"\x1f\x8b"):
+            with gzip.open(_stream(source)) as packed:
+                source = packed.read(UNPACKED_BYTES + 1)
+            _check_size(len(source), path)
+            yield from _tables(source, str(path), PurePath(path.stem).stem, options)
+        elif magic == b"PK\3\4":
+            yield from _archive(source, path, options)
+        else:
+            yield from _tables(source, str(path), path.stem, options)
+    except (zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise TocsinError(f"{path}: cannot be unpacked ({error}); copy it again") from None
+    except OSError as error:
+        raise TocsinError(f"{path}: {error.strerror}") from None
+
+
+def _stream(source: Path | bytes) -> Path | io.BytesIO:
+    return source if isinstance(source, Path) else io.BytesIO(source)
+
+
+def _magic(source: Path | bytes) -> bytes:
+    if isinstance(source, bytes):
+        return source[:4]
+    with source.open("rb") as file:
+        return file.read(4)
+
+
+def _check_size(size: int, path: Path) -> None:
+    if size > UNPACKED_BYTES:
+        raise TocsinError(f"{path}: it unpacks to over {UNPACKED_BYTES >> 30} GiB; split it")
+
+
+def _archive(source: Path | bytes, path: Path, options: ReadOptions) -> Iterator[Loader]:
+    with zipfile.ZipFile(_stream(source)) as archive:
+        _check_size(sum(member.file_size for member in archive.infolist()), path)
+        names = sorted(archive.namelist())
+        if {"[Content_Types].xml", "mimetype"} & set(names):
+            yield from _tables(source, str(path), path.stem, options)
+            return
+        for name in names:
+            member = PurePath(name)
+            if member.suffix.lower() in _TABLES and not _hidden(member):
+                yield from _tables(archive.read(name), f"{path}/{name}", member.stem, options)
+
+
+def _tables(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> list[Loader]:
+    magic = _magic(source)
+    if magic == b"PAR1":
+        return [partial(_parquet, source, origin, title)]
+    if magic in (b"PK\3\4", b"\xd0\xcf\x11\xe0"):
+        return _workbook(source, origin, title, options)
+    return [partial(read_delimited, source, origin, title, options)]
+
+
+def _parquet(source: Path | bytes, origin: str, title: str) -> Sheet:
+    try:
+        frame = pl.read_parquet(source, glob=False)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        cause = str(error).splitlines()[0]
+        raise TocsinError(f"{origin}: damaged Parquet ({cause}); copy it again") from None
+    if frame.is_empty():
+        raise NotHistoryError(f"{origin}: there are no rows", frame.columns)
+    frame = frame.with_columns(
+        pl.selectors.categorical().cast(pl.String),
+        pl.selectors.enum().cast(pl.String),
+        pl.selectors.decimal().cast(pl.Float64),
+        (pl.selectors.nested() | pl.selectors.binary())
+        .is_null()
+        .replace_strict({True: None, False: "binary data"}, return_dtype=pl.String),
+    )
+    return Sheet(origin, title, [Column(clean(cells.name), cells) for cells in frame])
+
+
+def _workbook(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> list[Loader]:
+    import fastexcel
+
+    def load(name: str) -> Sheet:
+        place = origin if len(book.sheet_names) == 1 else f"{origin}, sheet {name!r}"
+        try:
+            # Text loses a number's last digits and numbers lose the words, so both are needed.
+            text, numbers = (
+                book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+                for kind in ("string", "float")
+            )
+        except fastexcel.FastExcelError as error:
+            raise _unreadable(place, error) from None
+        return _worksheet(text, numbers, place, title if place == origin else name, options)
+
+    try:
+        book = fastexcel.read_excel(source)
+    except fastexcel.FastExcelError as error:
+        raise _unreadable(origin, error) from None
+    return [partial(load, name) for name in book.sheet_names]
+
+
+def _unreadable(origin: str, error: Exception) -> TocsinError:
+    cause = str(error).splitlines()[0]
+    return TocsinError(f"{origin}: cannot read this workbook ({cause}); save it again as xlsx")
+
+
+def _worksheet(
+    text: pl.DataFrame, numbers: pl.DataFrame, origin: str, title: str, options: ReadOptions
+) -> Sheet:
+    rows = [list(row) for row in text.head(HEAD_ROWS // 2).fill_null("").iter_rows()]
+    if not any(map(any, rows)):
+        raise NotHistoryError(f"{origin}: the sheet is empty")
+    header = find_header(rows)
+    if header.start >= len(text):
+        raise NotHistoryError(f"{origin}: there are no rows below the column names", header.names)
+    columns = []
+    for index, name in enumerate(header.names):
+        words, cells = text[header.start :, index], numbers[header.start :, index]
+        plain = cells.set(words.cast(pl.Float64, strict=False).is_null(), None)
+        numeric = header.numeric[index]
+        columns.append(Column.of_numbers(name, words, plain) if numeric else Column(name, words))
+    typed = pl.concat([column.words["word"].head(HEAD_ROWS) for column in columns])
+    decimal = options.decimal or decimal_mark(typed)
+    return Sheet(origin, title, columns, header.start + 1, decimal=decimal)

@@ -1,0 +1,110 @@
+"""From cells to values: decimal marks, thousands, units, switches and status words."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history import vocabulary
+from tocsin_trainer.history.sheet import Column, Sheet
+
+_EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_SPELLINGS = {
+    "point": r"^[-+]?(\d{1,3}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?([eE][-+]?\d+)?$",
+    "comma": r"^[-+]?(\d{1,3}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?$",
+}
+_WITH_UNIT = r"^(?<number>[-+]?[\d.,]*\d)\s*(?<unit>[%°\p{L}--eE][^\s]{0,9})$"
+
+
+class Values(NamedTuple):
+    numbers: NDArray[np.floating]
+    """NaN where a cell is empty or is no number."""
+    empty: NDArray[np.bool_] | None
+    """None if no cell is."""
+    words: pl.DataFrame
+    """The `row` and the `word` of each cell that is no number."""
+
+    @property
+    def is_text(self) -> bool:
+        """Whether these are remarks or names, and not a tag that was often bad."""
+        if self.words.is_empty():
+            return False
+        remarks = (~self.words["word"].str.contains(vocabulary.STATUS)).sum()
+        return bool(remarks > 10 * np.isfinite(self.numbers).sum())
+
+
+def decimal_mark(cells: pl.Series) -> str | None:
+    """The mark that most of these cells can only be read with."""
+    cells = _bare(cells.filter(cells.str.contains(r"\d[.,]\d")).head(5000))
+    cells = cells.filter(~cells.str.contains(_EITHER))
+    point, comma = (cells.str.contains(spelling).sum() for spelling in _SPELLINGS.values())
+    return "point" if point > comma else "comma" if comma > point else None
+
+
+def plain_numbers(text: pl.Expr, decimal: str | None) -> pl.Expr:
+    """Converts what needs no thought, and leaves null for the rest."""
+    if decimal == "comma":
+        text = text.str.replace_many([",", "."], [".", "!"])
+    return text.cast(pl.Float64, strict=False)
+
+
+def read_values(column: Column, sheet: Sheet, *, mixed: bool = False) -> Values:
+    """A `mixed` column holds the values of many tags."""
+    cells, words = column.cells, column.words
+    if cells.dtype == pl.String:
+        plain = cells.to_frame("cell").select(plain_numbers(pl.col("cell"), sheet.decimal))
+        column = Column.of_numbers(column.name, cells, plain.to_series())
+        cells, words = column.cells, column.words
+    if not cells.dtype.is_float():
+        cells = cells.cast(pl.Float64, strict=False)
+    empty = cells.is_null().to_numpy(writable=True) if cells.has_nulls() else None
+    if words.is_empty() or empty is None:
+        return Values(cells.to_numpy(), empty, words)
+    distinct = words["word"].unique(maintain_order=True)
+    meant = _spelt_out(distinct, column, sheet, mixed)
+    found = words["word"].replace_strict(distinct, meant)
+    numbers, rows = cells.to_numpy(writable=True), words["row"].to_numpy()
+    numbers[rows], empty[rows] = found.to_numpy(), False
+    return Values(numbers, empty, words.filter(found.is_null()))
+
+
+def _bare(words: pl.Series) -> pl.Series:
+    """Without grouping spaces, and with any minus as a plain one in front."""
+    words = words.str.normalize("NFKC").str.strip_chars().str.replace(r"^'", "")
+    words = words.str.replace(r"^[−–]", "-").str.replace(r"^\((.*)\)$|^(.*\d)-$", "-$1$2")
+    return words.str.replace_all(r"[ '’](\d{3})", "$1")
+
+
+def _spelt_out(words: pl.Series, column: Column, sheet: Sheet, mixed: bool) -> pl.Series:
+    bare = _bare(words)
+    split = bare.str.extract_groups(_WITH_UNIT).struct.unnest()
+    units = split["unit"].drop_nulls()
+    # A unit on a few cells only, or a second unit, may mean another scale.
+    if units.n_unique() == 1 and column.cells.fill_nan(0).abs().sum() == 0:
+        bare = split["number"].fill_null(bare)
+    unsure = bare.str.contains(_EITHER)
+    mark = decimal_mark(bare) or sheet.decimal or ("comma" if sheet.separator == ";" else None)
+    if mark is None and (doubtful := words.filter(unsure & bare.str.contains(","))).len():
+        row = column.words.filter(pl.col("word") == doubtful[0])["row"][0]
+        raise TocsinError(
+            f"{sheet.at(row)}: the comma in {doubtful[0]!r} may mark decimals or thousands; "
+            "give --decimal comma or --decimal point"
+        )
+    as_point = bare.str.replace_all(",", "", literal=True)
+    as_comma = bare.str.replace_many([".", ","], ["", "."])
+    point, comma = (
+        text.cast(pl.Float64, strict=False).set(~bare.str.contains(spelling), None)
+        for text, spelling in zip((as_point, as_comma), _SPELLINGS.values(), strict=True)
+    )
+    numbers = comma.fill_null(point) if mark == "comma" else point.fill_null(comma)
+    switches = bare.str.to_lowercase().replace_strict(
+        vocabulary.SWITCHES, default=None, return_dtype=pl.Float64
+    )
+    # Among measurements, `Off` or `Stopped` stands for a missing value and not for zero.
+    digital = column.cells.drop_nans().drop_nulls().is_in([0.0, 1.0]).all()
+    others = numbers.is_null() & switches.is_null() & ~bare.str.contains(vocabulary.STATUS)
+    if mixed or (digital and others.sum() <= 1 and numbers.drop_nulls().is_in([0.0, 1.0]).all()):
+        return numbers.fill_null(switches)
+    return numbers

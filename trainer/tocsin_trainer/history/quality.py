@@ -1,0 +1,62 @@
+"""Columns that say whether another column's values can be trusted."""
+
+import re
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tocsin_trainer.history import vocabulary
+from tocsin_trainer.history.sheet import Column
+
+_GOOD = r"^(good|ok|gut|bon|buen|valid|normal)"
+_BAD = r"^(bad|uncertain|questionable|doubtful|invalid|schlecht|mauvais)"
+
+
+def is_quality(column: Column) -> bool:
+    """Whether its content is a quality beyond doubt: `Pump status` may well be a tag."""
+    said = column.text().drop_nulls().str.to_lowercase().unique()
+    if len(said) > 20:
+        return False
+    codes = said.cast(pl.Int64, strict=False)
+    if codes.has_nulls():
+        return said.str.contains(f"{_GOOD}|{_BAD}").any()
+    flag = re.search("qual|valid", column.key) and codes.is_in([0, 1, 100]).all()
+    return bool(flag or (codes == 192).any() or (codes >= 1 << 30).any())
+
+
+def untrusted(column: Column, origin: str, notes: list[str]) -> NDArray[np.bool_]:
+    """The rows whose quality is not good. An empty cell says nothing against a value."""
+    text = column.text().str.to_lowercase()
+    said = text.drop_nulls().unique()
+    codes = pl.Series([_code(word) for word in said], dtype=pl.Int64)
+    if said.is_empty() or said.str.contains(f"{_GOOD}|{_BAD}").any():
+        good = said.str.contains(_GOOD) | (codes == 192).fill_null(False)
+    elif re.search("bad|questionable", column.key):
+        good = codes == 0
+    elif re.search("good|valid", column.key) and codes.is_in([0, 1, 2]).all():
+        good = codes == 1
+    elif codes.is_between(192, 219).any():  # OPC Classic
+        good = codes & 0xC0 == 0xC0
+    elif (codes >= 1 << 30).any() or (codes < -(1 << 29)).any():  # OPC UA
+        good = codes & 0xC0000000 == 0
+    elif said.is_in(["true", "false"]).all():
+        good = codes == 1
+    else:
+        # Some systems write 0 for good, some 1, 100 or nothing. Most samples are good.
+        usual = text.mode().sort()[0]
+        good = said.eq_missing(usual)
+        if not good.all():
+            notes.append(
+                f"{origin}: in {column.name!r}, {usual or 'an empty cell'} was taken as good "
+                "because it is commonest; --ignore that column to keep all values"
+            )
+    return text.is_in(said.filter(~good.fill_null(False)).implode()).fill_null(False).to_numpy()
+
+
+def _code(word: str) -> int | None:
+    if word in vocabulary.SWITCHES:
+        return int(vocabulary.SWITCHES[word])
+    if re.fullmatch(r"-?\d{1,12}|0x[\da-f]{1,8}", word):
+        return int(word, 16 if "x" in word else 10)
+    return None

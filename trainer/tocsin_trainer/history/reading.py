@@ -1,0 +1,63 @@
+"""What the files of one history share while they are read."""
+
+import re
+from dataclasses import dataclass, field
+
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history.options import ReadOptions
+from tocsin_trainer.history.sheet import clean, listed
+from tocsin_trainer.history.times import Calendar
+from tocsin_trainer.history.zones import Zone
+
+
+class Names:
+    """Names as a user lists them: in any case, separated by commas, with `*` for anything."""
+
+    def __init__(self, option: str, given: tuple[str, ...]) -> None:
+        self._option = option
+        self._patterns = {
+            (whole, part.strip()): re.compile(
+                ".*".join(map(re.escape, clean(part).casefold().split("*")))
+            )
+            for whole in given
+            for part in (whole, *whole.split(","))
+            if part.strip()
+        }
+        self._found: set[tuple[str, str]] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._patterns)
+
+    def __contains__(self, name: str) -> bool:
+        hits = [each for each, match in self._patterns.items() if match.fullmatch(name.casefold())]
+        self._found.update(hits)
+        return bool(hits)
+
+    def check(self, origin: str) -> None:
+        """A misspelt name must not pass unnoticed."""
+        lost = [
+            part
+            for whole, part in self._patterns
+            if "," not in part and not {(whole, part), (whole, whole.strip())} & self._found
+        ]
+        if lost:
+            raise TocsinError(
+                f"{origin}: {self._option} names {listed(lost)}, which it does not have; "
+                "`tocsin inspect` lists its tags"
+            )
+
+
+@dataclass
+class Reading:
+    options: ReadOptions
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.calendar = Calendar(self.options)
+        self.zone = Zone(self.options.timezone)
+        self.picked = Names("--tags", self.options.tags)
+        self.ignored = Names("--ignore", self.options.ignore)
+
+    def wants(self, tag: str) -> bool:
+        picked = tag in self.picked or not self.picked
+        return tag not in self.ignored and picked

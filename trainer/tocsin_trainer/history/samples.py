@@ -1,0 +1,179 @@
+"""From a sheet to each tag's samples, still in the order of the file."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from tocsin_agent.core.history import Series, Times
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history import vocabulary
+from tocsin_trainer.history.delimited import MAX_COLUMNS
+from tocsin_trainer.history.layout import Block, find_blocks
+from tocsin_trainer.history.numbers import Values
+from tocsin_trainer.history.quality import untrusted
+from tocsin_trainer.history.reading import Reading
+from tocsin_trainer.history.roles import Roles, find_roles
+from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet, clean, key, listed
+from tocsin_trainer.history.zones import steps_back_an_hour
+
+
+@dataclass
+class Piece:
+    """What one sheet holds."""
+
+    origin: str
+    layout: str
+    dated: bool
+    tags: list[tuple[str, Series]] = field(default_factory=list)
+    labels: list[tuple[Times, pl.Series]] = field(default_factory=list)
+
+
+def read_piece(sheet: Sheet, reading: Reading) -> Piece:
+    blocks = find_blocks(sheet, reading)
+    piece = Piece(sheet.origin, "wide", blocks[0].moments.dated)
+    words: Counter[str] = Counter()
+    unused: list[str] = []
+    for block in blocks:
+        roles = find_roles(block)
+        unused += [column.name or "(no name)" for column in roles.unused]
+        _read_block(block, roles, piece, reading, unused)
+        for values in roles.values.values():
+            words.update(dict(_among(values.words, block.rows)["word"].value_counts().iter_rows()))
+        if roles.keys:
+            piece.layout = f"long, by {' and '.join(column.name for column in roles.keys)}"
+        elif len(blocks) > 1:
+            piece.layout = f"wide, with {len(blocks)} time columns"
+    if not piece.tags and not piece.labels and not (reading.picked or reading.ignored):
+        names = listed([column.name for column in sheet.columns])
+        raise NotHistoryError(f"{sheet.origin}: no column holds numbers: {names}")
+    if unused:
+        reading.notes.append(f"{sheet.origin}: not tags, and left out: {listed(unused, 12)}")
+    if words:
+        commonest = ", ".join(f"{word[:40]!r} ({count:,})" for word, count in words.most_common(4))
+        reading.notes.append(
+            f"{sheet.origin}: counted as bad, being no number: {commonest}"
+            + (f" and {len(words) - 4:,} other words" if len(words) > 4 else "")
+        )
+    if not any(column.name for column in sheet.columns):
+        reading.notes.append(f"{sheet.origin}: there is no row of column names")
+    return piece
+
+
+def _among(words: pl.DataFrame, rows: Times | slice) -> pl.DataFrame:
+    if isinstance(rows, slice):
+        return words.filter(pl.col("row") < rows.stop) if rows.stop is not None else words
+    return words.filter(np.isin(words["row"].to_numpy(), rows)) if len(words) else words
+
+
+def _read_block(
+    block: Block, roles: Roles, piece: Piece, reading: Reading, unused: list[str]
+) -> None:
+    numbers = _trusted(roles, block, reading)
+    labels = block.label.text() if block.label else None
+    for prefix, rows in _groups(block, roles.keys):
+        times = block.times(rows, reading)
+        if not len(times):
+            continue
+        if labels is not None:
+            piece.labels.append((times, labels[rows]))
+        if not reading.options.timezone and block.moments.offset is None:
+            _check_daylight_saving(times, block, reading)
+        sparse = _sparse(roles, rows) if any(roles.names.values()) else set()
+        seen: Counter[str] = Counter()
+        for column, values in roles.values.items():
+            name = ".".join(filter(None, (*prefix, roles.names[column])))
+            series = Series(times, numbers[column][rows])
+            if column in sparse and values.empty is not None:
+                series = Series(*(part[~values.empty[rows]] for part in series))
+            seen[name] += 1
+            if seen[name] > 1:
+                reading.notes.append(f"{piece.origin}: several columns are called {name!r}")
+                name = f"{name} ({seen[name]})"
+            if prefix and key(name) == key(reading.options.label_column or "label"):
+                piece.labels.append((times, column.pick(pl.Series(rows, dtype=pl.UInt32)).text()))
+            elif not reading.wants(name):
+                continue
+            elif prefix and _no_tag(name, series, values, rows):
+                unused.append(name or "(no name)")
+            else:
+                piece.tags.append((name, series))
+        if not prefix and piece.tags:
+            _check_one_series(piece.tags[-1][1], block)
+
+
+def _trusted(roles: Roles, block: Block, reading: Reading) -> dict[Column, np.ndarray]:
+    """Each column's numbers, with NaN where their quality is not good."""
+    numbers = {column: values.numbers for column, values in roles.values.items()}
+    judged: dict[Column, np.ndarray] = {}
+    for column, qualities in roles.qualities.items():
+        for quality in qualities:
+            if quality not in judged:
+                judged[quality] = untrusted(quality, block.sheet.origin, reading.notes)
+            numbers[column] = np.where(judged[quality], np.nan, numbers[column])
+    if count := sum(np.count_nonzero(bad[block.rows]) for bad in judged.values()):
+        names = listed([column.name for column in judged], 3)
+        reading.notes.append(f"{block.sheet.origin}: {count:,} values are bad according to {names}")
+    return numbers
+
+
+def _groups(block: Block, keys: list[Column]) -> Iterator[tuple[tuple[str, ...], Times | slice]]:
+    """The rows of each series, with the names that set it apart."""
+    if not keys:
+        yield (), block.rows
+        return
+    names = [str(place) for place in range(len(keys))]
+    frame = pl.DataFrame(dict(zip(names, map(Column.text, keys), strict=True)))
+    groups = frame.with_row_index()[block.rows].group_by(names, maintain_order=True).agg("index")
+    if len(groups) > MAX_COLUMNS:
+        raise TocsinError(f"{block.sheet.origin}: over {MAX_COLUMNS:,} tags; export fewer")
+    for prefix, rows in zip(groups.drop("index").iter_rows(), groups["index"], strict=True):
+        yield tuple(clean(part or "") for part in prefix), rows.to_numpy()
+
+
+def _no_tag(name: str, series: Series, values: Values, rows: Times | slice) -> bool:
+    """Long exports also list WinCC's own markers, and tags that hold text."""
+    if not name or name.startswith("$RT_"):
+        return True
+    if not np.isnan(series.values).all():
+        return False
+    return not _among(values.words, rows)["word"].str.contains(vocabulary.STATUS).all()
+
+
+def _sparse(roles: Roles, rows: Times | slice) -> set[Column]:
+    """Columns in which an empty cell means "no new sample", and not a bad one."""
+    empties = {c: v.empty[rows] for c, v in roles.values.items() if v.empty is not None}
+    empties = {column: empty for column, empty in empties.items() if not empty.all()}
+    # In a table of changes, even a tag that changes in bursts, or only once, is holding its value.
+    shares = [float(empty.mean()) for empty in empties.values()]
+    changes = sum(share > 0.2 for share in shares) > max(1, len(roles.values) / 2)
+    sparse = set()
+    for column, empty in empties.items():
+        holes = np.count_nonzero(empty[1:] & ~empty[:-1])
+        broken = holes / np.count_nonzero(~empty)
+        if broken >= 0.5 or (holes >= 10 and broken > 0.25) or (changes and holes >= 3):
+            sparse.add(column)
+    return sparse
+
+
+def _check_daylight_saving(times: Times, block: Block, reading: Reading) -> None:
+    if block.moments.dated and steps_back_an_hour(times):
+        reading.notes.append(
+            f"{block.sheet.origin}: the clock steps back, as it does when daylight saving ends; "
+            "give --timezone, or that hour's two passes are mixed"
+        )
+
+
+def _check_one_series(series: Series, block: Block) -> None:
+    """Tables stacked under one header would be shuffled together by sorting."""
+    restarts = np.count_nonzero(np.diff(series.times) < 0)
+    if not 0 < restarts < len(series.times) / 10:
+        return
+    frame = pl.DataFrame(series._asdict())
+    if frame.n_unique() - frame["times"].n_unique() > max(0.3 * len(frame), 100):
+        raise TocsinError(
+            f"{block.sheet.origin}: time starts again, with other values at the same times; "
+            "save each tag, machine or run as its own file, or add a column that names it"
+        )

@@ -1,0 +1,100 @@
+"""One table of a file, as cells whose meaning is not known yet."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import polars as pl
+
+from tocsin_agent.files import FORMULA
+from tocsin_schemas.errors import TocsinError
+
+
+class NotHistoryError(TocsinError):
+    """A table with no samples. Beside others, in a folder or a workbook, it is passed over."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
+        """Its column names, where it has those and no rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    cells: pl.Series
+    """Null where a cell is empty, or is among `words`."""
+    words: pl.DataFrame = field(
+        default_factory=lambda: pl.DataFrame(schema={"row": pl.UInt32, "word": pl.String})
+    )
+    """In a column of numbers, the few cells that hold something else."""
+
+    @classmethod
+    def of_numbers(cls, name: str, text: pl.Series, numbers: pl.Series, offset: int = 0) -> Self:
+        if numbers.null_count() == text.null_count():
+            return cls(name, numbers)
+        rows = (numbers.is_null() & text.is_not_null()).arg_true()
+        # Stripping copies the words, so that they do not keep the whole text alive.
+        words = pl.DataFrame({"row": rows + offset, "word": text.gather(rows).str.strip_chars()})
+        return cls(name, numbers, words.filter(pl.col("word") != ""))
+
+    @cached_property
+    def key(self) -> str:
+        return key(self.name)
+
+    @property
+    def empty(self) -> bool:
+        return self.words.is_empty() and self.cells.null_count() == len(self.cells)
+
+    def pick(self, rows: pl.Series) -> "Column":
+        """Some of its rows, given in rising order."""
+        words = self.words.filter(pl.col("row").is_in(rows.implode()))
+        words = words.with_columns(row=rows.search_sorted(words["row"]))
+        return Column(self.name, self.cells.gather(rows), words)
+
+    def text(self, rows: int | None = None) -> pl.Series:
+        """The cells, or the first `rows` of them, as stripped text with null for nothing."""
+        cells = self.cells[:rows]
+        if cells.dtype.is_float():
+            whole = cells.cast(pl.Int64, strict=False)
+            plain = cells.fill_nan(None).cast(pl.String)
+            cells = whole.cast(pl.String).zip_with((whole == cells).fill_null(False), plain)
+        text = cells.cast(pl.String).str.strip_chars().replace("", None)
+        words = self.words.filter(pl.col("row") < len(text))
+        return text.scatter(words["row"], words["word"]) if len(words) else text
+
+
+@dataclass(frozen=True)
+class Sheet:
+    origin: str
+    """The file, and the sheet or member within it."""
+    title: str
+    """What to call a tag that has no name but `Value`."""
+    columns: list[Column]
+    first_line: int = 1
+    separator: str = ""
+    decimal: str | None = None
+    """The decimal mark, if its first rows show it."""
+
+    def at(self, row: int) -> str:
+        return f"{self.origin}, line {self.first_line + row}"
+
+
+def clean(name: str) -> str:
+    """A name with the accidents of typing and saving taken out."""
+    name = re.sub(r"\x1b\[[\d;]*m|[\u200b\ufeff]", "", unicodedata.normalize("NFC", name))
+    name = re.sub(r"\s*[\x00-\x1f\x7f]+\s*", " ", name).replace("\xa0", " ").strip()
+    return name[1:] if re.match(f"'{FORMULA}", name) else name
+
+
+def key(name: str) -> str:
+    """What a name is compared by: `Time Stamp`, `time_stamp` and `TIMESTAMP` are the same."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def listed(names: list[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(repr(name[:60]) for name in names[:most]) + more

@@ -1,0 +1,69 @@
+"""What exports call things. Each pattern is matched against the whole of a name's `key`."""
+
+import re
+
+_TIME = (
+    r"(date|time|datetime|dateandtime|date[/&+-]time|t?stamp|timestamp|datetimestamp|ts|t|dt|epoch"
+    r"|zeit|datum|datum/?(uhr)?zeit|uhrzeit|zeitstempel|fecha|hora|fechahora|data|datahora|heure"
+    r"|horodatage|temps|tid|tijd|dato|czas|время|дата|时间|日期|時間|日時|시간)"
+)
+_UNIT = r"[(\[]?(?P<unit>ms|s|sec|secs|seconds|min|mins|minutes|h|hr|hrs|hours)[)\]]?"
+TIME = re.compile(
+    rf"#?(unix|epoch|utc|local|source|event|sample|log|elapsed)?{_TIME}"
+    rf"(string|epoch|unix|ns|us|{_UNIT}|[(\[]?(utc|gmt|local)[)\]]?|[(\[].*[)\]])?"
+)
+MILLISECONDS = re.compile(r"millitm|milliseconds?|msec|ms")
+DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
+
+TAG = re.compile(
+    r"(tag|var|variable|point|pipoint|datapoint|signal|sensor|item|channel|metric|series|parameter"
+    r"|node|entity|attribute|field|measurement|messstelle|etiqueta)(name|path|id|index)?"
+    r"|name|path|key|topic|id"
+)
+VALUE_WORD = r"value|valuey|val|wert|messwert|valeur|valor|valore|waarde|verdi|значение|值|値"
+VALUE = re.compile(rf"(var|tag|raw|float|int|double|real|num|numeric)?({VALUE_WORD})|reading")
+QUALITY_WORD = r"quality|qual|validity|status|q|qualität|qualité|calidad"
+QUALITY = re.compile(
+    rf"(opc|data|tag|value)?({QUALITY_WORD})(code|detail|flag|string)?"
+    r"|dataintegrity|(is)?(good|valid|bad|questionable)"
+)
+PLACE = re.compile(
+    r"(location|host|device|site|plant|area|line|machine|asset|equipment|station|element"
+    r"|measurement|topic)(name|id)?"
+)
+QUERY = re.compile(r"_start|_stop|result|table")
+"""Columns in which InfluxDB describes the query, not the samples. Matched against the name."""
+ROW_NUMBER = re.compile(r"(column|unnamed:)\d+|index(level0)?|#|no\.?|row(id|number)?|record")
+UNIT = re.compile(
+    r"[(\[].*[)\]]|[-%]|(°|º|deg)[cf]?|[cfk]|[kmµμ]?(pa|bar|w|wh|v|a|g|l|m|hz|s|t|nm)[ga]?[23]?"
+    r"|psi[ga]?|rpm|ppm|ph|gpm|tph|pct|units?|[a-zµμ3]{1,4}/[a-z23]{1,4}"
+)
+
+LABELS = (
+    *("label", "labels", "faultlabel", "faultname", "faulttype", "faultclass", "fault", "faults"),
+    *("faultnumber", "class", "anomaly"),
+)
+"""The best name for a label column first."""
+FLAGS = ("y", "target", "failure")
+"""Names of label columns only where they hold nothing but 0 and 1."""
+START = re.compile(
+    r"(event|fault)?(start|started|begin|beginn|from|onset|von|début|inicio)(time|date|at)*"
+    r"(\(.*\)|utc)?"
+)
+END = re.compile(
+    r"(event|fault)?(end|ended|ende|stop|finish|to|until|bis|fin)(time|date|at)*(\(.*\)|utc)?"
+)
+FAULT = (*LABELS, "event", "eventtype", "type", "name", "cause", "reason", "fehler", "störung")
+
+STATUS = (
+    r"(?i)bad|fail|time ?out|error|no (good )?(data|sample|result)|not connect|shut ?down|intf"
+    r"|invalid|uncertain|created|configure|scan off|out of serv|(over|under) ?(range|flow)"
+    r"|^(#.*|n/?a|nan|null|none|[-?*]+)$"
+)
+"""What a historian writes in place of a value. Searched for in the cell."""
+SWITCHES = {
+    **dict.fromkeys(("true", "on", "yes", "open", "opened", "running", "run", "active"), 1.0),
+    **dict.fromkeys(("false", "off", "no", "closed", "close", "stopped", "stop", "inactive"), 0.0),
+    **dict.fromkeys(("wahr", "vrai", "verdadero", "ein"), 1.0),
+    **dict.fromkeys(("falsch", "faux", "falso", "aus"), 0.0),
+}

@@ -1,0 +1,106 @@
+"""From what clocks showed to UTC."""
+
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
+from zoneinfo import available_timezones
+
+import numpy as np
+import polars as pl
+
+from tocsin_agent.core.history import Times
+from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.times import iso
+from tocsin_trainer.history.dates import DAY
+from tocsin_trainer.history.times import Moments
+
+_HOUR = 3_600_000
+
+
+@dataclass
+class Zone:
+    """The zone of one history's times, where they state none."""
+
+    name: str | None
+    _bare: str = ""
+    _local: str = ""
+    """The first files seen with no offset, and with an offset other than zero."""
+
+    def __post_init__(self) -> None:
+        if self.name is None or self._fixed is not None:
+            return
+        known = {name.lower(): name for name in available_timezones()}
+        if self.name.lower() not in known:
+            near = get_close_matches(self.name.lower(), known, 1)
+            raise TocsinError(
+                f"--timezone {self.name!r} is not a time zone; give a name such as "
+                f"{known[near[0]] if near else 'Europe/Oslo'}, or an offset such as +01:00"
+            )
+        self.name = known[self.name.lower()]
+
+    @property
+    def _fixed(self) -> int | None:
+        match = re.fullmatch(r"(?i)(?:utc|gmt)?([+-])(1[0-4]|0?\d):?([0-5]\d)?", self.name or "+0")
+        if not match:
+            return None
+        return int(f"{match[1]}1") * (int(match[2]) * 60 + int(match[3] or 0)) * 60_000
+
+    def utc(self, moments: Moments, rows: Times | slice, origin: str) -> Times:
+        """The times of some rows, which are one tag's in the order of the file."""
+        wall: Times = moments.wall[rows].to_numpy()
+        if not moments.dated:
+            return wall
+        if moments.offset is None:
+            return self._from_local(wall, origin)
+        offset = moments.offset[rows]
+        if offset.abs().sum():
+            self._local = self._local or origin
+            self._check()
+        times: Times = wall - offset.fill_null(0).to_numpy()
+        if (bare := offset.is_null().to_numpy()).any():
+            times[bare] = self._from_local(wall[bare], origin)
+        return times
+
+    def _check(self) -> None:
+        if self.name is None and self._bare and self._local:
+            raise TocsinError(
+                f"{self._bare} has times with no zone, while {self._local} has local times with "
+                "an offset; give the first its zone with --timezone, such as Europe/Oslo or UTC"
+            )
+
+    def _from_local(self, wall: Times, origin: str) -> Times:
+        self._bare = self._bare or origin
+        self._check()
+        if self._fixed is not None:
+            return wall - self._fixed if self._fixed else wall
+        shown = pl.Series(wall).cast(pl.Datetime("ms")).dt
+        early = shown.replace_time_zone(self.name, ambiguous="earliest", non_existent="null")
+        if early.has_nulls():
+            skipped = iso(int(wall[early.is_null().arg_max()]))[:19].replace("T", " ")
+            raise TocsinError(
+                f"{origin}: clocks in {self.name} skipped {skipped}; if the export ignores "
+                "daylight saving, give --timezone as an offset such as +01:00"
+            )
+        late = shown.replace_time_zone(self.name, ambiguous="latest").dt.epoch("ms").to_numpy()
+        times = early.dt.epoch("ms").to_numpy(writable=True)
+        twice = np.flatnonzero(times != late)[:: -1 if wall[0] > wall[-1] else 1]
+        for day in np.unique(wall[twice] // DAY):
+            rows = twice[wall[twice] // DAY == day]
+            second = rows[_second_pass(wall[rows])]
+            times[second] = late[second]
+        return times
+
+
+def _second_pass(wall: Times) -> np.ndarray:
+    """Which times of an hour that clocks showed twice belong to its second showing."""
+    back = np.flatnonzero(np.diff(wall) < 0)
+    if len(back):
+        return np.arange(len(wall)) > back[np.diff(wall)[back].argmin()]
+    return np.diff(wall, prepend=0) == 0
+
+
+def steps_back_an_hour(times: Times) -> bool:
+    """Whether these look like local times across the end of daylight saving."""
+    steps = np.diff(times)
+    back = steps[steps < 0]
+    return 0 < len(back) < 20 and bool((back >= -_HOUR).all() and (back < -_HOUR / 3).all())
