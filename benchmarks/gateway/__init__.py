@@ -1,0 +1,1 @@
+"""The agent and its peers side by side, on Mosquitto and a real OPC UA server."""

@@ -1,0 +1,156 @@
+"""CPU and memory under steady load, for the agent and each peer in turn."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.gateway import models, receivers
+from benchmarks.gateway.loads import Load, MqttSender, OpcUaSender, play
+from tests.support.brokers import Client, Mosquitto
+from tests.support.waiting import wait_for
+from tocsin_agent.models.model import load_model
+
+_WARM_SECONDS = 4
+
+
+class Cost(NamedTuple):
+    cpu: float
+    """Microseconds for each value."""
+    model: float
+    """The part of that spent in model calls."""
+    memory: float
+    lost: int
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of all its threads, to the nanosecond; psutil has only clock ticks."""
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def measure(who: str, load: Load, model: Path, seconds: int) -> Cost:
+    card = load_model(model).card
+    warm = max(card.min_rows, _WARM_SECONDS * 1000 // load.period)
+    rows = warm + seconds * 1000 // load.period
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        broker = stack.enter_context(Mosquitto(folder / "broker"))
+        stack.enter_context(Client(broker.url, "tocsin/+/+/events"))
+        sender = stack.enter_context(OpcUaSender(load)) if load.kind == "opcua" else None
+        url = sender.url if sender else broker.url
+        if who == "tocsin":
+            receiver = receivers.Tocsin(load, model, url, broker.url, folder)
+        elif who == "script":
+            receiver = receivers.script(load.kind, url)
+        else:
+            receiver = receivers.node_red(broker.port, folder)
+        stack.enter_context(closing(receiver))
+        sender = sender or MqttSender(load, broker.port)
+        steps = [sender.steps(row) for row in range(rows)]
+        spent = getattr(receiver, "model_seconds", lambda: 0.0)
+        play(steps[:warm], load.period)
+        model_before, before = spent(), cpu_seconds(receiver.process.pid)
+        play(steps[warm:], load.period)
+        cpu, in_model = cpu_seconds(receiver.process.pid) - before, spent() - model_before
+        memory = psutil.Process(receiver.process.pid).memory_info().rss / 2**20
+        each_row = load.units * len(load.tags)
+        # The handler hears no sample that repeats the value before it.
+        expected = (
+            _changes(load, rows) if (who, load.kind) == ("script", "opcua") else rows * each_row
+        )
+        try:
+            wait_for(lambda: receiver.received() >= expected, "every value")
+            lost = receiver.wrong_values(card, rows) if who == "tocsin" else 0
+        except TimeoutError:
+            lost = expected - receiver.received()
+    values = (rows - warm) * each_row / 1e6
+    return Cost(cpu / values, in_model / values, memory, lost)
+
+
+def _changes(load: Load, rows: int) -> int:
+    return sum(
+        row == 0 or now != was
+        for unit in range(load.units)
+        for row in range(rows)
+        for was, now in zip(load.values(unit, row - 1), load.values(unit, row), strict=True)
+    )
+
+
+def against_peers(base: Load, model: Path, seconds: int) -> Iterator[str]:
+    yield (
+        "| Traffic | Tocsin, µs a value | Of that, not the model | Script | Node-RED "
+        "| Tocsin / script | Tocsin / Node-RED | MiB: Tocsin, script, Node-RED | Values lost |"
+    )
+    yield "| --- " * 9 + "|"
+    for title, kind, spacing in (
+        ("MQTT single values, evenly spaced", "single", "even"),
+        ("The same, all units' tags shuffled", "single", "shuffled"),
+        ("MQTT single values, in bursts", "single", "burst"),
+        ("MQTT batches of a row", "batch", "even"),
+        ("MQTT batches, in bursts", "batch", "burst"),
+        ("Sparkplug B", "sparkplug", "even"),
+        ("OPC UA", "opcua", "even"),
+    ):
+        load = replace(base, kind=kind, spacing=spacing)
+        names = ["tocsin", "script", *(["node-red"] if kind in ("single", "batch") else [])]
+        costs = [measure(who, load, model, seconds) for who in names]
+        ours, peers = costs[0], [*costs[1:], None][:2]
+        cells = [
+            title,
+            f"{ours.cpu:.1f}",
+            f"{ours.cpu - ours.model:.1f}",
+            *(f"{peer.cpu:.1f}" if peer else "" for peer in peers),
+            *(f"{ours.cpu / peer.cpu:.2f}" if peer else "" for peer in peers),
+            ", ".join(f"{cost.memory:.0f}" for cost in costs),
+            ", ".join(str(cost.lost) for cost in costs),
+        ]
+        yield f"| {' | '.join(cells)} |"
+
+
+def scaling(base: Load, model: Path, data: Path, seconds: int) -> Iterator[str]:
+    wide = model.with_name("wide.onnx")
+    tags, normal = models.train(data, wide, copies=10)
+    quick = models.restamp(model, model.with_name("quick.onnx"), period=0.1)
+    yield "| MQTT batches | Share of a core | Times the first | MiB | Values lost |"
+    yield "| --- " * 5 + "|"
+    first = None
+    for title, load, its_model in (
+        ("100 units of 53 tags, once a second", base, model),
+        ("1,000 units", replace(base, units=1000), model),
+        ("530 tags", replace(base, tags=tags, normal=normal), wide),
+        ("Ten rows a second", replace(base, period=100), quick),
+    ):
+        cost = measure("tocsin", load, its_model, seconds)
+        share = cost.cpu * load.units * len(load.tags) / load.period / 1000
+        first = first or share
+        yield f"| {title} | {share:.1%} | {share / first:.1f} | {cost.memory:.0f} | {cost.lost} |"
+
+
+def overload(base: Load, model: Path, seconds: int) -> Iterator[str]:
+    """More rows than a core can judge."""
+    load = replace(base, period=10)
+    quick = models.restamp(model, model.with_name("quickest.onnx"), period=0.01)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        broker = stack.enter_context(Mosquitto(folder / "broker"))
+        scada = stack.enter_context(Client(broker.url, "tocsin/+/+/events"))
+        ours = stack.enter_context(
+            closing(receivers.Tocsin(load, quick, *[broker.url] * 2, folder))
+        )
+        sender = MqttSender(replace(load, spacing="burst"), broker.port)
+        steps, memory = [sender.steps(row) for row in range(3 * seconds * 100)], []
+        for start in range(0, len(steps), 100):
+            play(steps[start : start + 100], load.period)
+            memory.append(psutil.Process(ours.process.pid).memory_info().rss / 2**20)
+        status = ours.agent.status()
+        told = sum(event["event"] == "overload" for event in scada.heard())
+    yield (
+        f"At a hundred rows a second for {3 * seconds} s ({len(steps) * load.units:,} rows), "
+        f"it sent {told} `overload` events, shed {status['rows_shed']:,} rows, refused "
+        f"{status['sources']['plant']['refused']:,} messages and peaked at {max(memory):.0f} MiB."
+    )

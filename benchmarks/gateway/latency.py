@@ -1,0 +1,81 @@
+"""From a row's last value to its alarm at a subscriber, beside a bare relay, under full load."""
+
+import json
+import random
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.gateway import models, receivers
+from benchmarks.gateway.loads import START, Load, MqttSender, compact, packet, play
+from tests.support.brokers import Client, Mosquitto
+from tests.support.models import toy_model
+from tocsin_schemas.times import epoch_ms
+
+PROBE = '[units.probe]\nmodel = "probe.onnx"\nsource = "plant"\naddress = "probe/row#{tag}"\n'
+_PERIOD = 60_000
+
+
+def latency(load: Load, model: Path, seconds: int) -> Iterator[str]:
+    """A further unit, with no delays, is sent rows that each raise or clear its alarm."""
+    yield "| | Alarms | Tocsin p50, ms | Tocsin p99 | Relay p50 | Relay p99 | Gap at p99 |"
+    yield "| --- " * 7 + "|"
+    for swapping in (False, True):
+        ours, relay, swaps = _run(load, model, 2 * seconds, swapping)
+        figures = [*np.percentile(ours, [50, 99]), *np.percentile(relay, [50, 99])]
+        cells = " | ".join(f"{each:.1f}" for each in (*figures, figures[1] - figures[3]))
+        yield f"| {f'During {swaps} swaps' if swapping else 'Steady'} | {len(ours)} | {cells} |"
+
+
+def _run(load: Load, model: Path, seconds: int, swapping: bool):
+    sent, heard, swaps = {}, {"tocsin": {}, "relay": {}}, 0
+
+    def note(client, userdata, message):
+        now, body = time.perf_counter(), json.loads(message.payload)
+        if message.topic == "relay/out":
+            heard["relay"][body["time"]] = now
+        elif body["event"] in ("raised", "cleared"):
+            heard["tocsin"][epoch_ms(datetime.fromisoformat(body["time"]))] = now
+
+    def probe(line):
+        chance = random.Random(0)
+        while background.is_alive():
+            time.sleep(chance.uniform(0.03, 0.07))
+            stamp, level = START + len(sent) * _PERIOD, 20 - len(sent) % 2 * 10
+            noise = chance.random()
+            row = compact(time=stamp, flow=level + noise, level=10 + noise, pressure=10 + noise)
+            sent[stamp] = time.perf_counter()
+            line.sendall(packet("probe/row", row))
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        toy_model(folder / "probe.onnx", period=_PERIOD / 1000, delay=1, min_rows=1)
+        count = seconds if swapping else 0
+        others = [models.restamp(model, folder / f"{n}.onnx", parent=str(n)) for n in range(count)]
+        broker = stack.enter_context(Mosquitto(folder / "broker"))
+        scada = stack.enter_context(Client(broker.url, "tocsin/+/+/events", "relay/out"))
+        scada.paho.on_message = note
+        tocsin = receivers.Tocsin(load, model, broker.url, broker.url, folder, PROBE)
+        stack.enter_context(closing(tocsin))
+        stack.enter_context(closing(receivers.script("relay", broker.url)))
+        sender = MqttSender(load, broker.port)
+        rows = [sender.steps(row) for row in range(seconds)]
+        background = threading.Thread(target=play, args=(rows, load.period))
+        prober = threading.Thread(target=probe, args=[MqttSender(load, broker.port).line])
+        background.start()
+        prober.start()
+        while others and background.is_alive():
+            tocsin.agent.must("deploy", "u0", others.pop())
+            swaps += 1
+            background.join(0.5)
+        prober.join()
+        time.sleep(1)
+    delays = [[1000 * (at - sent[row]) for row, at in each.items()] for each in heard.values()]
+    assert len(delays[0]) == len(sent), f"{len(sent) - len(delays[0])} alarms were lost"
+    return *delays, swaps
