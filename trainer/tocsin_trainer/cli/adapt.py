@@ -1,0 +1,40 @@
+"""`tocsin adapt`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tocsin_trainer.cli.learning import FILE, check_output, learning_options, progress, tell
+from tocsin_trainer.cli.options import data_options, read_data
+from tocsin_trainer.methods import ADAPT_METHODS
+
+if TYPE_CHECKING:
+    from tocsin_trainer.history import ReadOptions
+
+
+@click.command()
+@click.argument("model", type=FILE)
+@learning_options
+@click.option(
+    "--method",
+    type=click.Choice(ADAPT_METHODS, case_sensitive=False),
+    help="How faults are named.  [default: the model's own]",
+)
+@data_options
+def adapt(
+    model: Path, data: tuple[Path, ...], reading: "ReadOptions", out: Path, **chosen: Any
+) -> None:
+    """Carry a model to a new condition, and teach it new faults. It keeps all that it knew."""
+    from tocsin_agent.models.model import load_model
+    from tocsin_trainer import training
+
+    check_output(out, [model], [*data, reading.labels])
+    card = load_model(model).card
+    history = read_data(data, reading)
+    table = history.grid(card.tags, card.period_ms, reading.max_gap or card.max_gap_ms)
+    given = {name: value for name, value in chosen.items() if value is not None}
+    with progress() as show:
+        settings = training.Settings(origin=history.origin, progress=show, **given)
+        outcome = training.adapt(model, table, out, settings)
+    tell(outcome, out)

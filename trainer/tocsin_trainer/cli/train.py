@@ -1,0 +1,42 @@
+"""`tocsin train`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tocsin_trainer.cli.learning import check_output, learning_options, progress, tell
+from tocsin_trainer.cli.options import Duration, data_options, read_data
+from tocsin_trainer.methods import DEFAULT, TRAIN_METHODS
+
+if TYPE_CHECKING:
+    from tocsin_trainer.history import ReadOptions
+
+
+@click.command()
+@learning_options
+@click.option(
+    "--method",
+    type=click.Choice(TRAIN_METHODS, case_sensitive=False),
+    help=f"How faults are named.  [default: {DEFAULT}]",
+)
+@click.option(
+    "--condition-tag", metavar="TAG", help="A tag, such as a grade, that selects the normal."
+)
+@click.option(
+    "--warn-ahead",
+    type=Duration(),
+    help="Learn to alarm in this much time before each fault, such as 10m.",
+)
+@data_options
+def train(data: tuple[Path, ...], reading: "ReadOptions", out: Path, **chosen: Any) -> None:
+    """Train a first model on history. With no fault labels, it knows only normal."""
+    from tocsin_trainer import training
+
+    check_output(out, [], [*data, reading.labels])
+    history = read_data(data, reading)
+    given = {name: value for name, value in chosen.items() if value is not None}
+    with progress() as show:
+        settings = training.Settings(origin=history.origin, progress=show, **given)
+        outcome = training.train(history.grid(), out, settings)
+    tell(outcome, out)

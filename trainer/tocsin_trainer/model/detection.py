@@ -1,0 +1,201 @@
+"""Whether a window is abnormal. Every limit comes from normal rows that the fit did not see.
+
+Three kinds of detector watch the features, and abnormality is the highest of them over its limit:
+the largest feature, the sum of all large features, and for each known fault a matched filter,
+which hears that fault when it is too faint for the other two.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import spox.opset.ai.onnx.v21 as op
+from msgspec import Struct
+from scipy.ndimage import maximum_filter1d
+from scipy.special import ndtr, ndtri, stdtrit
+from spox import Var
+
+from tocsin_schemas.card import Delays
+from tocsin_trainer.model.features import MEAN_COUNT, statistic_spans
+from tocsin_trainer.model.normal import Normal
+from tocsin_trainer.model.tensors import (
+    Flags,
+    Floats,
+    Indices,
+    by_condition,
+    excess,
+    floats,
+    ints,
+    largest,
+    part,
+    total,
+)
+
+THRESHOLD, CLEAR = 1.0, 0.7
+BUDGET_SHARE = 1 / 3
+"""A model that met the budget on average would break it half the time."""
+MARGIN = 1.1
+"""How far above the highest peak of normal running a limit lies."""
+
+_TAPS = 12
+_LARGE = 2.0
+_GENERAL_MARGIN, _MATCHED_MARGIN = 1.25, 1.15
+_SURE = 4.0
+
+
+class Detectors(Struct, frozen=True):
+    """One condition's. All are scaled so that 1 is the limit."""
+
+    gain: Floats
+    """`[statistics, tags]`: discounts features with heavy tails or few samples."""
+    limits: Floats
+    """Of the largest feature, and of the sum of the large ones."""
+    taps: Indices
+    """`[filters, _TAPS]`, into `_with_sizes(features)`; `weights` has the same shape."""
+    weights: Floats
+    offsets: Floats
+
+    def scores(self, features: Floats) -> Floats:
+        """`[windows, 2 + filters]`"""
+        sizes = np.abs(features * self.gain).reshape(len(features), -1)
+        general = np.c_[sizes.max(axis=1), np.linalg.norm(np.maximum(sizes - _LARGE, 0), axis=1)]
+        tapped = _with_sizes(features)[:, self.taps]
+        matched = np.einsum("nft,ft->nf", tapped, self.weights) - self.offsets
+        return np.hstack([general / self.limits, matched])
+
+    def abnormality(self, features: Floats) -> Floats:
+        return np.asarray(self.scores(features).max(axis=1))
+
+    def raised(self, factor: float) -> "Detectors":
+        """The same with every limit that much higher."""
+        limits, weights, offsets = (
+            self.limits * factor,
+            self.weights / factor,
+            self.offsets / factor,
+        )
+        return Detectors(self.gain, limits, self.taps, weights, offsets)
+
+
+def delays(duration: float) -> Delays:
+    """For a fault that lasts this many rows. A long one may fade and return within one alarm."""
+    brief = duration < 8
+    off_delay = int(np.clip(duration // 8, 1, 12))
+    return Delays(on_delay=1 if brief else 2, off_delay=off_delay, rename_delay=1 if brief else 2)
+
+
+def signature(features: Floats, duration: float, window: int) -> Floats:
+    """What a fault's examples have in common, in the spans that it lasts long enough to fill."""
+    fitting = statistic_spans(window) <= max(1, 2 * duration)
+    clipped = 6 * np.tanh(features * fitting[:, None] / 6)
+    return np.asarray(_with_sizes(clipped).mean(axis=0))
+
+
+def fit_detectors(
+    normal: Normal, held_out: Floats, signatures: Sequence[Floats], rows_per_alarm: float
+) -> Detectors:
+    """`held_out` are the features of consecutive normal rows; the budget is `rows_per_alarm`."""
+    odds = BUDGET_SHARE / max(rows_per_alarm, 10)
+    allowed = int(len(held_out) * odds)
+    trust = _trust(normal, held_out)
+    if allowed:  # the budget pays for the worst few upsets, so they need not set the limits
+        worst = np.abs(held_out * trust).max(axis=(1, 2))
+        held_out = held_out[~_around_peaks(worst, allowed, normal.window)]
+    gain = trust / np.maximum(_tail(held_out), 1)
+    highest = _GENERAL_MARGIN * -ndtri(odds / (2 * gain.size))
+    sure = _MATCHED_MARGIN * -ndtri(odds / max(len(signatures), 10))
+    sized, trusts = _with_sizes(held_out), _with_sizes(trust[None])[0]
+    centre = sized.mean(axis=0)
+    taps = np.zeros((max(len(signatures), 1), min(_TAPS, len(centre))), np.intp)
+    weights = np.zeros(taps.shape, np.float32)
+    for index, each in enumerate(signatures):
+        pattern = np.where(each != 0, each - centre, 0)
+        taps[index] = chosen = np.argsort(-np.abs(pattern), kind="stable")[:_TAPS]
+        tapped = sized[:, chosen] - centre[chosen]
+        weights[index] = _matched(pattern[chosen], tapped, trusts[chosen], sure)
+    offsets = (centre[taps] * weights).sum(axis=1)
+    limits = np.array([highest, 1.45 * highest], np.float32)
+    detectors = Detectors(gain.astype(np.float32), limits, taps, weights, offsets)
+    limits *= np.maximum(1, MARGIN * detectors.scores(held_out)[:, :2].max(axis=0))
+    return detectors
+
+
+def peaks(score: Floats, count: int, reach: int) -> Indices:
+    """The rows of the highest peaks that lie at least `reach` apart, highest first."""
+    tops = np.flatnonzero(score == maximum_filter1d(score, 2 * reach + 1))
+    tops = tops[np.diff(tops, prepend=-reach - 1) > reach]
+    return tops[np.argsort(-score[tops], kind="stable")][:count]
+
+
+def _around_peaks(score: Floats, count: int, reach: int) -> Flags:
+    marked = np.zeros(len(score), np.bool_)
+    marked[peaks(score, min(count, len(score) // (8 * reach)), reach)] = True
+    return np.asarray(maximum_filter1d(marked, 2 * reach + 1))
+
+
+def _with_sizes(features: Floats) -> Floats:
+    """The features, then the size of each mean: some faults swing both ways."""
+    both = np.concatenate([features, np.abs(features[:, :MEAN_COUNT])], axis=1)
+    return both.reshape(len(features), -1)
+
+
+def _tail(values: Floats) -> Floats:
+    """The deviation of the Gaussian with the same eighth moment."""
+    fourth = np.square(np.square(np.clip(values, -1e4, 1e4)))
+    moment = np.einsum("i...,i...->...", fourth, fourth) / len(values)
+    return np.asarray((moment / 105) ** (1 / 8), np.float32)
+
+
+def _trust(normal: Normal, held_out: Floats) -> Floats:
+    """Shrinks a feature whose deviation rests on few independent samples, as Student's t does.
+
+    A tag that wanders or drifts gives few, so its level is trusted little.
+    """
+    rows = statistic_spans(normal.window)
+    lag = np.minimum(np.maximum(rows, normal.window // 2), len(held_out) // 3)
+    columns = zip(held_out.swapaxes(0, 1), lag, strict=True)
+    products = np.stack([(x[k:] * x[:-k]).mean(axis=0) for x, k in columns])
+    memory = np.clip(products / (np.square(held_out).mean(axis=0) + 1e-9), 1e-6, 0.999)
+    lasting = np.where(memory > 0.3, -2 * lag[:, None] / np.log(memory), 0)
+    samples = normal.rows / np.maximum(rows[:, None] / 1.5, lasting) + 2
+    trust = _SURE / -stdtrit(samples, ndtr(-_SURE))
+    return np.where(normal.moving, trust, 1).astype(np.float32)
+
+
+def _matched(pattern: Floats, normal: Floats, trust: Floats, limit: float) -> Floats:
+    """Weights that best tell a pattern from these normal rows, scaled to reach 1 at the limit."""
+    strong = np.sign(pattern) * np.maximum(np.abs(pattern) - np.abs(pattern[0]) / 2, 0)
+    used = strong != 0
+    if not used.any():
+        return np.zeros_like(pattern)
+    covariance = normal.T @ normal / len(normal) * np.outer(used, used)
+    weights = np.linalg.solve(covariance + 0.5 * np.eye(len(used)), strong)
+    output = normal @ weights
+    deviation = max(
+        float(output.std()),
+        float(_tail(np.maximum(output, 0))) * 2 ** (1 / 8),
+        0.8 * float(np.linalg.norm(weights * np.maximum(normal.std(axis=0), 0.5))),
+    )
+    deviation /= np.average(trust, weights=np.abs(weights))
+    return np.asarray(weights / max(deviation * limit, MARGIN * output.max()))
+
+
+def detection_graph(
+    features: Var, detectors: Sequence[Detectors], condition: Var
+) -> tuple[Var, Var]:
+    """Abnormality `[batch]`, and each tag's share of the blame `[batch, tags]`."""
+    sizes = op.abs(op.mul(features, by_condition([d.gain for d in detectors], condition)))
+    blame = total(op.mul(large := excess(sizes, _LARGE), large), 1)
+    general = [largest(op.flatten(sizes), 1, keep=True), op.sqrt(total(blame, 1, keep=True))]
+    limits = by_condition([d.limits for d in detectors], condition)
+    sized = op.flatten(op.concat([features, op.abs(part(features, 0, MEAN_COUNT))], axis=1))
+    # Every condition's filters are run, which is cheaper than choosing their taps for each window.
+    count = max(len(d.taps) for d in detectors)
+    taps, weights, offsets = (
+        [each[np.arange(count) % len(each)] for each in parts]
+        for parts in zip(*((d.taps, d.weights, d.offsets) for d in detectors), strict=True)
+    )
+    outputs = total(op.mul(op.gather(sized, ints(taps), axis=1), floats(weights)), 3)
+    matched = largest(op.sub(outputs, floats(offsets)), 2)
+    own = op.gather_elements(matched, op.unsqueeze(condition, ints([1])), axis=1)
+    scores = op.concat([op.div(op.concat(general, axis=1), limits), own], axis=1)
+    blame = op.add(blame, floats(1e-6))
+    return largest(scores, 1), op.div(blame, total(blame, 1, keep=True))

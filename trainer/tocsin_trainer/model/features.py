@@ -1,0 +1,238 @@
+"""From a window of raw values to features. It exists only as ONNX; training runs this graph.
+
+Each tag gives four signals: its *level* in standard deviations, its *step* from the row before,
+its *residual* (what the other tags and the last two rows do not explain), and the residual's mean
+over a few rows, its *swell*. A feature is a mean or an energy of one signal over one span of rows.
+
+A row that is missing, or older than the run, counts as perfectly normal. So a part-filled window
+or a lost tag can only make a unit look calmer, and never raises an alarm.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+import spox.opset.ai.onnx.v21 as op
+from numpy.lib.stride_tricks import sliding_window_view
+from onnxruntime import InferenceSession
+from spox import Var, build
+
+from tocsin_agent.models.model import open_session
+from tocsin_trainer.model.tensors import (
+    Floats,
+    Indices,
+    as_float,
+    float_input,
+    floats,
+    largest,
+    part,
+    square,
+)
+
+LAGS = 2
+LONGEST_WINDOW, SHORTEST_WINDOW = 128, 32
+ROW, BRIEF, SHORT, LONG, WHOLE = range(5)
+MEANS = {
+    "step": (ROW,),
+    "level": (BRIEF, SHORT, LONG),
+    "residual": (ROW, BRIEF, SHORT, LONG, WHOLE),
+}
+ENERGIES = {
+    "level spread": (SHORT, LONG),
+    "residual spread": (SHORT, LONG),
+    "step energy": (SHORT, LONG, WHOLE),
+    "residual energy": (LONG, WHOLE),
+    "swell energy": (LONG, WHOLE),
+}
+STATISTICS = [(name, span) for name, spans in (MEANS | ENERGIES).items() for span in spans]
+MEAN_COUNT = sum(map(len, MEANS.values()))
+
+_SWELL_ROWS, _SWELL_STRIDE = 8, 4
+_CALM, _LOUD, _CALM_SWELLS = 1.3, 3.5, 3
+_ENERGY_FLOOR = 0.3
+_BATCH_VALUES = 100_000
+
+T = TypeVar("T")
+
+
+class Signals(NamedTuple, Generic[T]):
+    """What turns values into signals, in one condition."""
+
+    mean: T
+    """`[1, tags]`, as are `gain` (1 / deviation) and `ceiling` (the largest level)."""
+    gain: T
+    ceiling: T
+    weights: T
+    """`[(LAGS + 1) × tags, tags]`: from this row's and earlier levels to residuals."""
+    reliance: T
+    """`[tags, tags]`: above 1 where a residual means nothing without that tag."""
+    loudness: T
+    """`[2, tags]`: 1 / the usual peak of a squared swell, and of the residual's energy in one."""
+
+
+class Scaling(NamedTuple, Generic[T]):
+    """What turns sums into features of unit deviation, in one condition."""
+
+    typical: T
+    """`[energies, tags]`"""
+    gain: T
+    """`[statistics, tags]`"""
+
+
+class Sums(NamedTuple, Generic[T]):
+    sums: T
+    """`[batch, statistics, tags]`"""
+    fills: T
+    """The share of each span that had values."""
+    latest_swell: T
+    """`[batch, 2, tags]`: what `Signals.loudness` scales."""
+
+
+def spans(window: int) -> Indices:
+    """The rows in ROW, BRIEF, SHORT, LONG and WHOLE."""
+    return np.array([1, max(2, window // 32), window // 8, window * 3 // 8, window])
+
+
+def statistic_spans(window: int) -> Indices:
+    return spans(window)[[span for _, span in STATISTICS]]
+
+
+def levels_graph(window: Var, signals: Signals[Var]) -> tuple[Var, Var]:
+    """Levels, 0 where a value is missing, and 1 where it is present."""
+    present = op.equal(window, window)
+    level = op.where(present, op.mul(op.sub(window, signals.mean), signals.gain), floats(0))
+    return op.max([op.min([level, signals.ceiling]), op.neg(signals.ceiling)]), as_float(present)
+
+
+def sums_graph(
+    level: Var, present: Var, signals: Signals[Var], rows: int, since: Var | None = None
+) -> Sums[Var]:
+    """`level` has LAGS rows before the `rows` that count. Rows before `since` are left out."""
+    levels = [part(level, LAGS - lag, LAGS - lag + rows) for lag in range(LAGS + 1)]
+    seen = [part(present, LAGS - lag, LAGS - lag + rows) for lag in range(LAGS + 1)]
+    has_step = op.mul(seen[0], seen[1])
+    step = op.mul(op.sub(levels[0], levels[1]), has_step)
+    lacking = op.sub(floats(1), op.mul(has_step, seen[2]))
+    has_residual = as_float(op.less(op.matmul(lacking, signals.reliance), floats(1)))
+    residual = op.mul(op.matmul(op.concat(levels, axis=2), signals.weights), has_residual)
+    residual_energy = square(residual)
+
+    position = np.arange(rows)
+    firsts = np.arange(0, rows - _SWELL_ROWS + 1, _SWELL_STRIDE)
+    offsets = position - firsts[:, None]
+    smoother = floats(((offsets >= 0) & (offsets < _SWELL_ROWS)) / _SWELL_ROWS)
+    swell_energy = square(op.matmul(smoother, residual))
+    local_energy = op.matmul(smoother, residual_energy)
+    start = _after_recovery(swell_energy, local_energy, signals.loudness, firsts)
+    if since is not None:
+        start = op.max([start, since])
+
+    def averager(at: Indices, chosen: tuple[int, ...]) -> Var:
+        inside = at >= rows - spans(rows)[list(chosen), None]
+        kept = as_float(op.greater_or_equal(floats(at), start))
+        return op.mul(floats(inside / inside.sum(axis=1, keepdims=True)), kept)
+
+    def average(chosen: tuple[int, ...], *signals: Var) -> list[Var]:
+        weights = averager(position, chosen)
+        return [op.matmul(weights, each) for each in signals]
+
+    def spread(name: str, value: Var, energy: Var, has: Var) -> list[Var]:
+        mean, mean_square, fill = average(ENERGIES[name], value, energy, has)
+        # Keeping a trace of the squared mean drowns what float32 loses in the subtraction.
+        offset = op.div(op.mul(square(mean), floats(1 - 1e-4)), op.add(fill, floats(1e-9)))
+        return [op.relu(op.sub(mean_square, offset)), fill]
+
+    swells = averager(firsts, ENERGIES["swell energy"])
+    pairs = [
+        [part(step, -1), part(has_step, -1)],
+        average(MEANS["level"], levels[0], seen[0]),
+        average(MEANS["residual"], residual, has_residual),
+        spread("level spread", levels[0], square(levels[0]), seen[0]),
+        spread("residual spread", residual, residual_energy, has_residual),
+        average(ENERGIES["step energy"], square(step), has_step),
+        average(ENERGIES["residual energy"], residual_energy, has_residual),
+        [op.matmul(swells, swell_energy), op.matmul(op.matmul(swells, smoother), has_residual)],
+    ]
+    pairs[0][0] = op.mul(pairs[0][0], as_float(op.less(start, floats(rows))))
+    sums, fills = (op.concat(each, axis=1) for each in zip(*pairs, strict=True))
+    return Sums(sums, fills, op.concat([part(swell_energy, -1), part(local_energy, -1)], axis=1))
+
+
+def _after_recovery(swell_energy: Var, local_energy: Var, loudness: Var, firsts: Indices) -> Var:
+    """The row `[batch, 1, 1]` at which the plant was calm again after its last upset, or 0.
+
+    Without this, a fault would keep its alarm up until it had left the longest span.
+    """
+    swells = op.mul(swell_energy, part(loudness, 0, 1))
+    noise = largest(op.max([swells, op.mul(local_energy, part(loudness, 1))]), 2, keep=True)
+    ahead = np.arange(len(firsts)) - np.arange(len(firsts))[:, None]
+    following = floats((ahead >= 0) & (ahead < _CALM_SWELLS))
+    quiet = op.matmul(following, as_float(op.less(noise, floats(_CALM))))
+    calm = op.greater(quiet, floats(_CALM_SWELLS - 0.5))
+    at, never = floats(firsts[:, None]), floats(-1)
+    last_calm = largest(op.where(calm, at, never), 1, keep=True)
+    upset = op.and_(op.greater(noise, floats(_LOUD)), op.less(at, last_calm))
+    last_upset = largest(op.where(upset, at, never), 1, keep=True)
+    recovered = op.where(op.and_(calm, op.greater(at, last_upset)), at, last_calm)
+    first_calm = op.neg(largest(op.neg(recovered), 1, keep=True))
+    return op.where(op.less(last_upset, floats(0)), floats(0), first_calm)
+
+
+def features_graph(sums: Var, fills: Var, scaling: Scaling[Var]) -> Var:
+    """`[batch, statistics, tags]`"""
+    energy = op.div(part(sums, MEAN_COUNT), scaling.typical)
+    unseen = op.sub(floats(1 + _ENERGY_FLOOR), part(fills, MEAN_COUNT))
+    logs = op.log(op.div(op.add(energy, unseen), floats(1 + _ENERGY_FLOOR)))
+    raw = op.concat([part(sums, 0, MEAN_COUNT), logs], axis=1)
+    return op.mul(raw, scaling.gain)
+
+
+def windows(values: Floats, at: Indices, rows: int) -> Iterator[Floats]:
+    """Batches of the windows that end at these rows of one run."""
+    span = rows + LAGS
+    size = max(1, _BATCH_VALUES // (span * values.shape[1]))
+    for begin in range(0, len(at), size):
+        ends = at[begin : begin + size]
+        first = int(ends.min()) - span + 1
+        stretch = values[max(first, 0) : ends.max() + 1]
+        if first < 0:
+            stretch = np.vstack([np.full((-first, values.shape[1]), np.nan, np.float32), stretch])
+        view = sliding_window_view(stretch, span, axis=0).transpose(0, 2, 1)
+        yield np.ascontiguousarray(view[ends - ends.min()])
+
+
+def run_sums(values: Floats, at: Indices, signals: Signals[Floats], rows: int) -> Sums[Floats]:
+    session = _sums_session(values.shape[1], rows)
+    given = {name: each[None] for name, each in signals._asdict().items()}
+    batches = [session.run(None, {"window": each, **given}) for each in windows(values, at, rows)]
+    return Sums(*(np.concatenate(each) for each in zip(*batches, strict=True)))
+
+
+def run_features(sums: Sums[Floats], scaling: Scaling[Floats]) -> Floats:
+    given = {name: each[None] for name, each in scaling._asdict().items()}
+    features: Floats = _features_session().run(
+        None, {"sums": sums.sums, "fills": sums.fills, **given}
+    )[0]
+    return features
+
+
+@cache
+def _sums_session(tags: int, rows: int) -> InferenceSession:
+    window = float_input("batch", rows + LAGS, tags)
+    heights = (1, 1, 1, (LAGS + 1) * tags, tags, 2)
+    signals = Signals(*(float_input(1, height, tags) for height in heights))
+    sums = sums_graph(*levels_graph(window, signals), signals, rows)
+    model = build({"window": window, **signals._asdict()}, sums._asdict())
+    return open_session(model.SerializeToString())
+
+
+@cache
+def _features_session() -> InferenceSession:
+    count = len(STATISTICS)
+    sums, fills = (float_input("batch", count, "tags") for _ in range(2))
+    heights = (count - MEAN_COUNT, count)
+    scaling = Scaling(*(float_input(1, height, "tags") for height in heights))
+    inputs = {"sums": sums, "fills": fills, **scaling._asdict()}
+    model = build(inputs, {"features": features_graph(sums, fills, scaling)})
+    return open_session(model.SerializeToString())

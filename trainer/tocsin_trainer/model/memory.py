@@ -1,0 +1,157 @@
+"""All that a model was made from, and its file `M.memory.npz`, which `adapt` reads."""
+
+import base64
+import hashlib
+import io
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from tocsin_agent.models.structure import read_metadata
+from tocsin_schemas.card import Delays, TagProfile
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer import methods
+from tocsin_trainer.model.detection import Detectors
+from tocsin_trainer.model.normal import Normal
+from tocsin_trainer.model.novelty import Envelopes
+from tocsin_trainer.model.tensors import Floats, Indices
+
+MEMORY_VERSION = 1
+MEMORY_KEY = "tocsin.memory"
+"""Where a model that holds no rows carries its memory, in the ONNX metadata."""
+
+
+class KnownCondition(Struct, frozen=True):
+    name: str
+    values: tuple[float, ...]
+    """Of the condition tag."""
+    normal: Normal
+    detectors: Detectors
+    profiles: tuple[TagProfile, ...]
+    most_missing: int
+    normal_rows: int
+    """All that were ever seen."""
+    kept: Floats
+    """Some of them, with a row of NaN between runs."""
+
+
+class KnownFault(Struct, frozen=True):
+    name: str
+    duration: float
+    """The usual number of rows."""
+    signature: Floats
+    delays: Delays
+
+
+class Remembered(Struct, frozen=True):
+    """A bounded set of examples, as in `Examples`."""
+
+    features: NDArray[np.float16]
+    labels: Indices
+    groups: Indices
+    conditions: Indices
+    occurrences: Indices
+
+
+class Memory(Struct, frozen=True, kw_only=True):
+    format_version: int = MEMORY_VERSION
+    model: str = ""
+    """The SHA-256 of the model file that this belongs to."""
+    method: str
+    tags: tuple[str, ...]
+    period: int
+    max_gap: int
+    condition_tag: str | None = None
+    changeover_rows: int = 0
+    warn_ahead: int = 0
+    false_alarms: float
+    trained_on: tuple[tuple[int, int], ...]
+    conditions: tuple[KnownCondition, ...]
+    faults: tuple[KnownFault, ...]
+    envelopes: Envelopes
+    examples: Remembered | None = None
+    namer: dict[str, NDArray[Any]] = {}
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return ("normal", *(each.name for each in self.faults))
+
+    @property
+    def normals(self) -> list[Normal]:
+        return [each.normal for each in self.conditions]
+
+    @property
+    def window(self) -> int:
+        return self.conditions[0].normal.window
+
+
+class _Versioned(Struct):
+    format_version: int
+
+
+def to_arrays(memory: Memory) -> dict[str, NDArray[Any]]:
+    """The arrays, and under `index` the JSON that says what each is."""
+    arrays: dict[str, NDArray[Any]] = {}
+
+    def store(array: NDArray[Any]) -> str:
+        arrays[name := f"array{len(arrays)}"] = np.asarray(array)
+        return name
+
+    index = msgspec.json.encode(memory, enc_hook=store)
+    return {"index": np.frombuffer(index, np.uint8), **arrays}
+
+
+def from_arrays(arrays: "methods.Arrays") -> Memory:
+    index = arrays["index"].tobytes()
+    version = msgspec.json.decode(index, type=_Versioned).format_version
+    if version != MEMORY_VERSION:
+        raise TocsinError(
+            f"it has memory format version {version}, and this release reads {MEMORY_VERSION}: "
+            "upgrade Tocsin"
+        )
+    return msgspec.json.decode(index, type=Memory, dec_hook=lambda _, name: arrays[name])
+
+
+def to_bytes(memory: Memory) -> bytes:
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, **to_arrays(memory))
+    return file.getvalue()
+
+
+def sidecar(model: Path) -> Path:
+    return model.with_suffix(".memory.npz")
+
+
+def load_memory(model: Path, data: bytes) -> Memory:
+    """The memory of the model file that holds `data`."""
+    if carried := read_metadata(data).get(MEMORY_KEY):
+        return _parse(model, base64.b64decode(carried))
+    path = sidecar(model)
+    if not path.is_file():
+        raise TocsinError(
+            f"{path}: not found; `adapt` needs this file, which was written beside {model.name}: "
+            "copy it there, or train again"
+        )
+    memory = _parse(path, path.read_bytes())
+    if memory.model != hashlib.sha256(data).hexdigest():
+        raise TocsinError(
+            f"{path}: it belongs to another model ({memory.model[:12]}); "
+            f"copy the one that was written with {model.name}, or train again"
+        )
+    return memory
+
+
+def _parse(path: Path, data: bytes) -> Memory:
+    try:
+        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+            return from_arrays(arrays)
+    except TocsinError as error:
+        raise TocsinError(f"{path}: {error}") from None
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise TocsinError(f"{path}: its memory is damaged; copy it again, or train again") from None

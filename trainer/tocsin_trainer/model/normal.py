@@ -1,0 +1,143 @@
+"""What normal running looks like in one condition. It holds statistics, and no rows."""
+
+from itertools import pairwise
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from tocsin_trainer.model.features import (
+    LAGS,
+    MEAN_COUNT,
+    STATISTICS,
+    Scaling,
+    Signals,
+    Sums,
+    run_features,
+    run_sums,
+    statistic_spans,
+)
+from tocsin_trainer.model.tensors import Flags, Floats, Indices
+
+Doubles = NDArray[np.float64]
+
+_FOLDS = 6
+_RIDGE = 0.05
+_LARGEST_LEVEL, _LARGEST_MOVE = 1e4, 12.0
+"""A constant tag has no scale of its own, so any real move of it counts the same."""
+_RELIANCE = 0.05
+"""The share of a residual's variance that a missing tag may add before it is void."""
+_SHORTER_SPAN_WEIGHT = 4
+_BORROWED_ROWS = 480
+
+
+class Normal(Struct, frozen=True):
+    window: int
+    signals: Signals[Floats]
+    scaling: Scaling[Floats]
+    moving: Flags
+    """The tags that are neither constant nor absent."""
+    rows: int
+    """How many rows stand behind `scaling`, borrowed ones included."""
+
+    def features(self, run: Floats, at: Indices) -> Floats:
+        """`[len(at), statistics, tags]` for these rows of one run."""
+        return run_features(run_sums(run, at, self.signals, self.window), self.scaling)
+
+
+def describe(values: Floats, window: int, like: Normal | None = None) -> tuple[Normal, Floats]:
+    """The normal of these rows, and each row's features by a fit that did not see it.
+
+    A row of NaN lies between runs. A short history borrows its sense of scale from `like`.
+    """
+    tamed = _without_spikes(values)
+    whole, moving = _fit_signals(tamed, None)
+    bounds = np.linspace(0, len(values), _FOLDS + 1).astype(int)
+    folds = []
+    for start, stop in pairwise(bounds):
+        others = tamed.copy()
+        others[start:stop] = np.nan
+        signals, _ = _fit_signals(others, whole)
+        folds.append(run_sums(values, np.arange(start, stop), signals, window))
+    sums = Sums(*(np.concatenate(each) for each in zip(*folds, strict=True)))
+    del folds
+    scaling = _fit_scaling(sums, moving, window)
+    rows = len(values)
+    if like is not None:
+        borrowed = min(like.rows, _BORROWED_ROWS)
+        share = (moving & like.moving) * borrowed / (borrowed + rows)
+        variance = (1 - share) / scaling.gain**2 + share / like.scaling.gain**2
+        scaling = scaling._replace(gain=(variance**-0.5).astype(np.float32))
+        rows += borrowed
+    peaks = np.quantile(sums.latest_swell, 0.999, axis=0)
+    usual = np.maximum(peaks, sums.latest_swell.mean(axis=0) * [[11], [3.3]])
+    loudness = np.where(moving, 1 / np.maximum(usual, 1e-3), 1).astype(np.float32)
+    normal = Normal(window, whole._replace(loudness=loudness), scaling, moving, rows)
+    return normal, run_features(sums, scaling)
+
+
+def _without_spikes(values: Floats) -> Floats:
+    """A few wild readings must not set a tag's mean and deviation."""
+    filled = np.where(np.isnan(values).all(axis=0), 0, values)
+    low, high = np.nanquantile(filled, [0.01, 0.99], axis=0)
+    reach = np.where(high > low, 3 * (high - low), np.inf)
+    return np.where((values < low - reach) | (values > high + reach), np.nan, values)
+
+
+def _fit_signals(values: Floats, whole: Signals[Floats] | None) -> tuple[Signals[Floats], Flags]:
+    """A fold takes its units from the `whole`, so that the folds' signals can be pooled."""
+    present = ~np.isnan(values)
+    counts = present.sum(axis=0)
+    mean = np.nansum(values, axis=0, dtype=np.float64) / np.maximum(counts, 1)
+    if whole is not None:
+        mean = np.where(counts, mean, whole.mean[0])
+    centred = np.where(present, values - mean, 0)
+    deviation = np.sqrt((centred**2).sum(axis=0) / np.maximum(counts, 1))
+    moving = deviation > 2e-7 * np.abs(mean) + 1e-30
+    nominal = np.where(mean == 0, 0.01, 0.005 * np.abs(mean) + 1e-30)
+    gain = (counts > 0) / np.where(moving, deviation, nominal)
+    ceiling = np.where(moving, _LARGEST_LEVEL, _LARGEST_MOVE)
+    if whole is not None:
+        gain, ceiling = whole.gain[0], whole.ceiling[0]
+    weights = _regress(centred * gain * moving, counts > counts.max() / 2)
+    tags = len(mean)
+    reliance = (weights**2).reshape(LAGS + 1, tags, tags).sum(axis=0) / _RELIANCE
+    parts = (mean[None], gain[None], ceiling[None], weights, reliance, np.zeros((2, tags)))
+    return Signals(*(each.astype(np.float32) for each in parts)), moving
+
+
+def _regress(levels: Doubles, predictors: Flags) -> Doubles:
+    """Weights that leave what the other tags and the rows before do not explain of each tag."""
+    tags = levels.shape[1]
+    lagged = np.hstack([levels[LAGS - lag : len(levels) - lag] for lag in range(LAGS + 1)])
+    covariance = lagged.T @ lagged / max(1, levels.any(axis=1).sum())
+    used = np.tile(predictors, LAGS + 1)
+    # With few rows for the number of weights, a light ridge would learn the noise.
+    ridge = max(_RIDGE, (used.sum() / len(lagged)) ** 2 / 2)
+    precision = np.linalg.inv(covariance * np.outer(used, used) + ridge * np.eye(len(used)))
+    weights = precision[:, :tags] / np.diag(precision)[:tags]
+    variance = np.einsum("ij,ij->j", weights, covariance @ weights)
+    return np.asarray(weights / np.sqrt(np.where(variance > 1e-9, variance, 1)))
+
+
+def _fit_scaling(sums: Sums[Floats], moving: Flags, window: int) -> Scaling[Floats]:
+    energies, fills = sums.sums[:, MEAN_COUNT:], sums.fills[:, MEAN_COUNT:]
+    typical = energies.sum(axis=0, dtype=np.float64) / (fills.sum(axis=0) + 1e-9)
+    typical = np.where(moving, np.maximum(typical, 1e-6), 1).astype(np.float32)
+    ones = np.ones(sums.sums.shape[1:], np.float32)
+    raw = run_features(sums, Scaling(typical, ones))
+    seen = np.einsum("ijk,ijk->jk", sums.fills, sums.fills) + 1e-9
+    variance = np.einsum("ijk,ijk->jk", raw, raw, dtype=np.float64) / seen + 1e-6
+    # A long span has few independent samples, so it leans on the next shorter one.
+    samples = 1.5 * len(raw) / statistic_spans(window)
+    for index, ((name, _), (before, _)) in enumerate(
+        zip(STATISTICS[1:], STATISTICS, strict=False), 1
+    ):
+        if name == before and moving.any():
+            shorter = variance[index - 1]
+            guess = shorter * np.median((variance[index] / shorter)[moving])
+            trust = samples[index] / (samples[index] + _SHORTER_SPAN_WEIGHT)
+            variance[index] = trust * variance[index] + (1 - trust) * guess
+    still = np.where(np.arange(len(STATISTICS)) < MEAN_COUNT, 1.0, 1e-6)[:, None]
+    gain = np.where(moving & (seen > 0.01), variance**-0.5, still)
+    return Scaling(typical, gain.astype(np.float32))

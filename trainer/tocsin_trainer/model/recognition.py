@@ -1,0 +1,83 @@
+"""Which condition a window is in, and where in it the last changeover ended."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import spox.opset.ai.onnx.v21 as op
+from spox import Var
+
+from tocsin_trainer.model.features import LAGS
+from tocsin_trainer.model.normal import Normal
+from tocsin_trainer.model.tensors import (
+    Floats,
+    Indices,
+    as_float,
+    by_condition,
+    floats,
+    ints,
+    largest,
+    part,
+    square,
+    total,
+)
+
+_RECENT_ROWS = 4
+_UNDER_WAY = 4.0
+"""Deviations towards another condition at which a changeover has begun."""
+_NOISE, _OUT_OF_STEP = 4.5, 0.8
+"""A tag may be off the straight path by its noise, and by this share of how far it has come."""
+_SETTLING_ROWS = 4
+
+
+def _scales(normals: Sequence[Normal]) -> tuple[Floats, Floats, Floats]:
+    """Means and gains `[conditions, tags]`, and the cost of a wide normal, which fits anything."""
+    means = np.vstack([each.signals.mean for each in normals])
+    gains = np.vstack([each.signals.gain for each in normals])
+    shared = (gains > 0).all(axis=0)
+    return means, gains * shared, -np.log(np.where(shared, gains, 1))
+
+
+def recognise(rows: Floats, normals: Sequence[Normal]) -> Indices:
+    """The likeliest condition of each row. Heavy tails keep a few faulty tags from deciding."""
+    costs = [
+        np.nansum(
+            2 * np.log1p(np.minimum(np.abs((rows - mean) * gain), 1e6) ** 2 / 3) + width, axis=1
+        )
+        for mean, gain, width in zip(*_scales(normals), strict=True)
+    ]
+    return np.asarray(np.argmin(costs, axis=0))
+
+
+def recognition_graph(window: Var, normals: Sequence[Normal]) -> Var:
+    """As `recognise`, over the last few rows."""
+    means, gains, widths = _scales(normals)
+    recent = op.unsqueeze(part(window, -_RECENT_ROWS), ints([2]))
+    level = op.min([op.abs(op.mul(op.sub(recent, floats(means)), floats(gains))), floats(1e6)])
+    surprise = op.log(op.add(op.div(square(level), floats(3)), floats(1)))
+    cost = op.add(op.mul(surprise, floats(2)), floats(widths))
+    known = op.where(op.isnan(recent), floats(0), cost)
+    return op.arg_min(total(known, 1, 3), axis=1, keepdims=False)
+
+
+def changeover_graph(
+    level: Var, present: Var, normals: Sequence[Normal], condition: Var, rows: int
+) -> Var:
+    """The first row `[batch, 1, 1]` after those that lie on the way to another condition."""
+    means, gains, _ = _scales(normals)
+    ceilings = np.vstack([each.signals.ceiling for each in normals])[:, None]
+    paths = np.clip((means[None] - means[:, None]) * gains[:, None], -ceilings, ceilings)
+    # Each tag that differs has a like say in how far the changeover has come.
+    says = paths / (paths**2 + 100)
+    gauges = says / ((says * paths).sum(axis=2, keepdims=True) + 1e-9)
+    unit_gauges = gauges / (np.linalg.norm(gauges, axis=2, keepdims=True) + 1e-9)
+    path, gauge = by_condition(list(paths), condition), by_condition(list(gauges), condition)
+    towards = op.matmul(level, by_condition(list(unit_gauges.swapaxes(1, 2)), condition))
+    heading = op.arg_max(largest(towards, 1), axis=1, keepdims=True)
+    path, gauge = (op.gather_nd(each, heading, batch_dims=1) for each in (path, gauge))
+    progress = op.matmul(level, op.unsqueeze(gauge, ints([2])))
+    expected = op.mul(op.mul(progress, op.unsqueeze(path, ints([1]))), present)
+    astray = op.sub(op.abs(op.sub(level, expected)), op.mul(op.abs(expected), floats(_OUT_OF_STEP)))
+    on_path = op.less(largest(astray, 2, keep=True), floats(_NOISE))
+    moved = op.greater(largest(towards, 2, keep=True), floats(_UNDER_WAY))
+    after = floats(np.arange(-LAGS, rows)[:, None] + 1 + _SETTLING_ROWS)
+    return largest(op.mul(as_float(op.and_(on_path, moved)), after), 1, keep=True)

@@ -1,0 +1,69 @@
+"""Trains a first model, or adapts one to a new condition and new faults."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from tocsin_agent.models.files import read_model_file
+from tocsin_agent.models.model import Model
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer import methods
+from tocsin_trainer.history import Table
+from tocsin_trainer.model.export import export
+from tocsin_trainer.model.memory import Memory, load_memory
+from tocsin_trainer.training.account import account
+from tocsin_trainer.training.naming import fit_namer
+from tocsin_trainer.training.selection import looking_ahead
+from tocsin_trainer.training.settings import Outcome, Settings
+from tocsin_trainer.training.study import study
+
+__all__ = ["Outcome", "Settings", "adapt", "train"]
+
+_DEFAULTS = Settings()
+
+
+def train(table: Table, out: Path, settings: Settings = _DEFAULTS) -> Outcome:
+    """Writes the model `out`, and its memory beside it."""
+    if settings.condition_tag not in (None, *table.tags):
+        raise TocsinError(
+            f"{settings.origin}: there is no tag {settings.condition_tag!r} to select the condition"
+        )
+    return _learn(table, out, settings, None, None)
+
+
+def adapt(model: Path, table: Table, out: Path, settings: Settings = _DEFAULTS) -> Outcome:
+    """`table` has the model's tags and period. The model's conditions and faults all stay."""
+    data = read_model_file(model)
+    parent_id = Model(data, str(model)).id
+    parent = load_memory(model, data)
+    if (table.tags, table.period) != (parent.tags, parent.period):
+        raise TocsinError(f"{settings.origin}: its tags or its period are not those of {model}")
+    settings = replace(
+        settings,
+        method=settings.method or (parent.method if parent.examples else "parameter"),
+        condition_tag=parent.condition_tag,
+        warn_ahead=parent.warn_ahead,
+    )
+    return _learn(table, out, settings, parent, parent_id)
+
+
+def _learn(
+    table: Table, out: Path, settings: Settings, parent: Memory | None, parent_id: str | None
+) -> Outcome:
+    if settings.warn_ahead:
+        table = looking_ahead(table, settings.warn_ahead)
+    found = study(table, settings, parent)
+    memory, namer = found.memory, None
+    figures: dict[str, Any] = {}
+    if memory.faults:
+        settings.progress("Learning to name the faults")
+        before = parent and methods.Parent(parent.method, parent.classes, parent.namer)
+        fit = methods.find(memory.method)
+        namer, figures = fit_namer(fit, found.examples, before, settings.seed)
+        memory = structs.replace(memory, namer=dict(namer.arrays()))
+    validation, notes = account(found, figures, table, settings, parent)
+    settings.progress("Writing and checking the model")
+    card = export(out, memory, namer, validation=validation, probes=found.probes, parent=parent_id)
+    return Outcome(card, tuple(notes))

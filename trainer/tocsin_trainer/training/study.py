@@ -1,0 +1,207 @@
+"""From a history, and a parent's memory if there is one, to all of a model but its namer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tocsin_trainer import methods
+from tocsin_trainer.history import UNLABELLED, Table
+from tocsin_trainer.methods import Examples
+from tocsin_trainer.model.detection import delays, signature
+from tocsin_trainer.model.export import Probes
+from tocsin_trainer.model.features import STATISTICS, windows
+from tocsin_trainer.model.memory import KnownFault, Memory, Remembered
+from tocsin_trainer.model.normal import Normal
+from tocsin_trainer.model.novelty import fit_envelopes, widened
+from tocsin_trainer.model.recognition import recognise
+from tocsin_trainer.model.tensors import Floats, Indices
+from tocsin_trainer.training import examples as choosing
+from tocsin_trainer.training import grades, selection
+from tocsin_trainer.training.conditions import Described, Visit, calibrate, describe_visit, place
+from tocsin_trainer.training.selection import Occurrence
+from tocsin_trainer.training.settings import WEEK, Settings
+
+_USUAL_CHANGEOVER_ROWS = 16
+_MOST_STRETCHES = 200
+_PROBES = 60
+
+
+@dataclass(frozen=True)
+class Study:
+    memory: Memory
+    examples: Examples
+    described: list[Described]
+    probes: Probes
+    notes: list[str]
+
+
+def study(
+    table: Table, settings: Settings, parent: Memory | None = None, window: int | None = None
+) -> Study:
+    """Sites that will share a model give the same `window`."""
+    classes = tuple(dict.fromkeys([*(parent.classes if parent else ()), *table.classes]))
+    found = selection.occurrences(table)
+    normal = selection.normal_rows(table)
+    window = parent.window if parent else window or selection.choose_window(normal.sum(), found)
+    values, changeover = table.rows.values, 0
+    if settings.condition_tag:
+        split, changeover = grades.by_tag(table, normal, settings.condition_tag, settings.origin)
+        # The tag selects the normal, and is no symptom.
+        values = np.where(np.array(table.tags) == settings.condition_tag, np.nan, values)
+    else:
+        split = [grades.Grade(normal)] if settings.condition else grades.by_likeness(table, normal)
+    split = [
+        each._replace(rows=selection.settled(values, each.rows, found, window)) for each in split
+    ]
+    visits, notes = place(split, values, table, parent, settings)
+
+    normals = dict(enumerate(parent.normals if parent else ()))
+    like = max(normals.values(), key=lambda each: each.rows, default=None)
+    described: dict[int, Described] = {}
+
+    def describe(visit: Visit) -> None:
+        settings.progress(f"Learning what is normal in {visit.name}")
+        own = visit.known.normal if visit.known else like
+        if result := describe_visit(visit, values, table, window, own):
+            described[visit.index], normals[visit.index] = result, result.normal
+
+    for visit in visits.values():
+        describe(visit)
+    placed = _place_faults(found, classes, values, visits, list(normals.values()))
+    for index in sorted({condition for _, _, condition in placed} - visits.keys()):
+        assert parent is not None
+        known = parent.conditions[index]
+        describe(Visit(index, known.name, known, known.values))
+
+    settings.progress("Describing the faults")
+    ordered = list(normals.values())
+    remembered, old = _gather(table, values, parent, described, placed, ordered)
+    examples = choosing.for_methods(remembered, old, classes, len(table.tags))
+    faults = _faults(examples, placed, parent, window)
+
+    settings.progress("Setting the alarm limits")
+    conditions = dict(enumerate(parent.conditions if parent else ()))
+    budget = settings.false_alarms or (parent.false_alarms if parent else 1.0)
+    rows_per_alarm = WEEK / table.period / budget
+    for index, each in described.items():
+        conditions[index] = calibrate(each, table, faults, rows_per_alarm)
+    envelopes = fit_envelopes(examples, remembered.occurrences, len(conditions))
+    if parent:
+        changeover = max(changeover, parent.changeover_rows)
+        envelopes = widened(envelopes, parent.envelopes)
+    memory = Memory(
+        method=settings.method or methods.DEFAULT,
+        tags=table.tags,
+        period=table.period,
+        max_gap=table.max_gap,
+        condition_tag=settings.condition_tag,
+        changeover_rows=(changeover or _USUAL_CHANGEOVER_ROWS) if settings.condition_tag else 0,
+        warn_ahead=settings.warn_ahead,
+        false_alarms=budget,
+        trained_on=_stretches(table, parent),
+        conditions=tuple(conditions.values()),
+        faults=tuple(faults),
+        envelopes=envelopes,
+        examples=choosing.without(remembered, remembered.labels == UNLABELLED),
+    )
+    probes = _probes(values, placed, list(described.values()), ordered)
+    return Study(memory, examples, list(described.values()), probes, notes)
+
+
+Placed = list[tuple[Occurrence, int, int]]
+"""Each named occurrence, with its label and its condition."""
+
+
+def _place_faults(
+    found: list[Occurrence],
+    classes: tuple[str, ...],
+    values: Floats,
+    visits: dict[int, Visit],
+    normals: list[Normal],
+) -> Placed:
+    """A fault is in the condition that the rows just before it, or else its first rows, are in."""
+    placed = []
+    candidates = list(visits) or list(range(len(normals)))
+    for each in found:
+        if each.fault:
+            rows = values[max(each.context, each.start - 16) : each.start + 1]
+            votes = recognise(rows, [normals[index] for index in candidates])
+            placed.append(
+                (each, classes.index(each.fault), candidates[np.bincount(votes).argmax()])
+            )
+    return placed
+
+
+def _gather(
+    table: Table,
+    values: Floats,
+    parent: Memory | None,
+    described: dict[int, Described],
+    placed: Placed,
+    normals: list[Normal],
+) -> tuple[Remembered, int]:
+    fresh = [choosing.normal_examples(each.held_out, index) for index, each in described.items()]
+    fresh += choosing.fault_examples(values, placed, normals)
+    if parent is None:
+        return choosing.gather(None, fresh)
+    if parts := selection.stretches(table.labels == UNLABELLED, table.rows.starts):
+        series, _ = selection.joined(values, parts)
+        index = int(np.bincount(recognise(series[:: len(series) // 300 + 1], normals)).argmax())
+        fresh.append(choosing.unlabelled_examples(series, normals[index], index))
+    old = parent.examples
+    if old is not None:
+        old = choosing.without(old, (old.labels == 0) & np.isin(old.conditions, list(described)))
+    return choosing.gather(old, fresh)
+
+
+def _faults(
+    examples: Examples, placed: Placed, parent: Memory | None, window: int
+) -> list[KnownFault]:
+    known = {each.name: each for each in parent.faults} if parent else {}
+    features = examples.features.reshape(len(examples.labels), len(STATISTICS), -1)
+    faults = []
+    for label, name in enumerate(examples.classes[1:], 1):
+        lengths = [each.stop - each.start for each, own, _ in placed if own == label]
+        duration = float(np.median(lengths)) if lengths else 0.0
+        if name in known:
+            duration = max(duration, known[name].duration)
+        own = features[examples.labels == label]
+        common = signature(own, duration, window) if len(own) else known[name].signature
+        faults.append(KnownFault(name, duration, common, delays(duration)))
+    return faults
+
+
+def _stretches(table: Table, parent: Memory | None) -> tuple[tuple[int, int], ...]:
+    times = table.rows.times
+    runs = [(int(times[run.start]), int(times[run.stop - 1])) for run in table.rows.runs]
+    return merge_stretches([*runs, *(parent.trained_on if parent else ())])
+
+
+def merge_stretches(stretches: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    """Joins those that overlap, and if there are very many, those with the shortest gaps."""
+    firsts, lasts = np.array(sorted(stretches)).T
+    lasts = np.maximum.accumulate(lasts)
+    gaps = firsts[1:] - lasts[:-1]
+    cuts = np.sort(np.argsort(-gaps, kind="stable")[: _MOST_STRETCHES - 1])
+    cuts = cuts[gaps[cuts] > 0]
+    return tuple(
+        zip(firsts[np.r_[0, cuts + 1]].tolist(), lasts[np.r_[cuts, -1]].tolist(), strict=True)
+    )
+
+
+def _probes(
+    values: Floats, placed: Placed, described: list[Described], normals: list[Normal]
+) -> Probes:
+    runs: list[tuple[Floats, Indices, int]] = [
+        (values[each.context : each.stop], np.array([each.stop - each.context - 1]), condition)
+        for each, _, condition in placed[:: len(placed) // _PROBES + 1]
+    ]
+    for each in described:
+        runs.append(
+            (each.series, np.linspace(0, len(each.series) - 2, 8).astype(int), each.visit.index)
+        )
+    return Probes(
+        np.concatenate([w for run, at, c in runs for w in windows(run, at, normals[c].window)]),
+        np.concatenate([np.full(len(at), c) for _, at, c in runs]),
+        np.concatenate([normals[c].features(run, at) for run, at, c in runs]),
+    )
