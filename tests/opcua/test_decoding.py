@@ -3,13 +3,14 @@ from datetime import UTC, datetime
 
 import pytest
 from asyncua import ua
+from asyncua.client.ua_client import UASocketProtocol
 from asyncua.common.utils import Buffer
 from asyncua.ua.ua_binary import struct_from_binary, struct_to_binary
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tocsin_agent.sources.opcua import addresses
-from tocsin_agent.sources.opcua.notifications import as_change, read_published
+from tocsin_agent.sources.opcua.publishing import Publisher, as_change, read_published
 from tocsin_agent.sources.opcua.session import plain_errors
 from tocsin_schemas.errors import TocsinError
 
@@ -41,7 +42,10 @@ data_values = st.builds(
     picoseconds,
 )
 items = st.builds(ua.MonitoredItemNotification, st.integers(0, 2**32 - 1), data_values)
-notifications = st.builds(ua.DataChangeNotification, st.lists(items, max_size=8))
+runs = st.lists(st.tuples(items, st.sampled_from([1, 1, 2, 3, 300])), max_size=6)
+notifications = runs.map(
+    lambda runs: ua.DataChangeNotification([item for item, count in runs for _ in range(count)])
+)
 
 
 def response(notifications, more=False, available=()):
@@ -111,3 +115,24 @@ def test_an_address_that_browse_spells_finds_its_node_wherever_the_namespace_mov
 def test_what_cannot_be_a_node_id_is_refused(address):
     with pytest.raises(TocsinError, match="not an OPC UA node id"):
         addresses.parse(address)
+
+
+@pytest.mark.parametrize("acknowledge", [None, 2**32 - 1])
+def test_asyncua_reads_our_publish_request(acknowledge):
+    channel = UASocketProtocol()
+    channel.authentication_token = ua.NodeId(b"token", 1)
+    data = Buffer(Publisher(channel, 78).request(5, acknowledge))
+    request = struct_from_binary(ua.PublishRequest, data)
+    header = request.RequestHeader
+    assert not data
+    assert (header.AuthenticationToken, header.RequestHandle) == (ua.NodeId(b"token", 1), 5)
+    assert request.Parameters.SubscriptionAcknowledgements == (
+        [ua.SubscriptionAcknowledgement(78, acknowledge)] if acknowledge else []
+    )
+
+
+def test_a_service_fault_is_an_error():
+    fault = ua.ServiceFault()
+    fault.ResponseHeader.ServiceResult = ua.StatusCode(ua.StatusCodes.BadSessionIdInvalid)
+    with pytest.raises(TocsinError, match="BadSessionIdInvalid"), plain_errors():
+        read_published(Buffer(struct_to_binary(fault)))

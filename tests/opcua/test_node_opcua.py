@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives import hashes
 from tests.opcua.rig import START, Cable, Watcher
 from tests.support.brokers import free_port
 from tests.support.waiting import until
+from tocsin_agent.sources.opcua import browse, source
 from tocsin_agent.sources.opcua import server as opening
-from tocsin_agent.sources.opcua import source
 from tocsin_agent.sources.opcua.certificates import own_identity
 from tocsin_schemas.errors import TocsinError
 
@@ -195,3 +195,17 @@ async def test_data_returns_after_a_freeze_and_after_a_restart(node, trusted, mo
         await asyncio.to_thread(node.start)
         node.add("flow", 3.0)
         await watcher.hears("flow", 3.0)
+
+
+async def test_browsing_finds_every_variable_and_none_of_the_server_s_own(
+    node, trusted, monkeypatch
+):
+    monkeypatch.setattr(browse, "PAGE", 7)
+    tags = [f"many{n:02}" for n in range(30)]
+    addresses = [node.add(tag, 4.0)[tag] for tag in tags]
+    async with trusted().source._server.session() as session:
+        found = await browse.variables(session)
+        many = [each for each in found if each.path[-1] in tags]
+        assert await browse.values(session, many) == [4.0] * 30
+    assert [each.address for each in many] == addresses
+    assert {each.path[0] for each in found} == {"Mill"}

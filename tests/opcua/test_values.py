@@ -125,3 +125,23 @@ async def test_rebinding_misses_nothing_and_gives_a_new_unit_the_steady_value(pl
     assert watcher.samples["stays"] == newcomer.samples["stays"] == [(START, 1.0), (START + 1, 2.0)]
     assert watcher.samples["goes"] == [(START, 1.0)]
     assert watcher.connections == 1
+
+
+@pytest.mark.parametrize(("tags", "asked"), [(2, []), (3, [500, 500, 500])])
+async def test_many_tags_are_not_left_at_a_polling_server_s_fastest_rate(
+    plc, watcher, monkeypatch, tags, asked
+):
+    monkeypatch.setattr(subscription, "SAMPLES_PER_SECOND", 60)  # this server grants 25 a tag
+    service, modified = plc.server.iserver.subscription_service, []
+    modify = service.modify_monitored_items
+
+    def spy(parameters):
+        modified.extend(each.RequestedParameters for each in parameters.ItemsToModify)
+        return modify(parameters)
+
+    monkeypatch.setattr(service, "modify_monitored_items", spy)
+    for tag in "abc"[:tags]:
+        await plc.add(tag, 1.0)
+    async with watcher.watching({tag: plc.address(tag) for tag in "abc"[:tags]}):
+        await watcher.hears("a", 1.0)
+    assert [each.SamplingInterval for each in modified] == asked

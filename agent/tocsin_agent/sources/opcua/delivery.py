@@ -9,12 +9,13 @@ from asyncua.ua.status_codes import StatusCodes
 
 from tocsin_agent.core.quality import BAD, MISSING
 from tocsin_agent.sources.contract import Binding, Sink
-from tocsin_agent.sources.opcua.notifications import Change
+from tocsin_agent.sources.opcua.publishing import Change
 from tocsin_schemas.messages import Health
 from tocsin_schemas.times import LATEST
 
 _NOT_GOOD = 0xC000_0000  # Bad or Uncertain
 _OVERFLOW = 0x0480  # the server's queue dropped values before this one
+_NUMBERS = (float, int, bool)
 _GONE = {StatusCodes.BadNodeIdUnknown, StatusCodes.BadNodeIdInvalid}
 
 
@@ -26,13 +27,13 @@ class Route:
     period: int
     targets: Sequence[tuple[Sink, str]]
     latest: Change | None = None
-    overflowed: bool = False
 
 
 class Delivery:
     def __init__(self, health: Health, source_clock: bool) -> None:
         self.routes: dict[int, Route] = {}
         """By handle. A handle is never used again, so no late value reaches another tag."""
+        self.overflowed: set[int] = set()
         self._health, self._source_clock = health, source_clock
         self._handles = count(1)
 
@@ -64,30 +65,51 @@ class Delivery:
 
     def deliver(self, changes: list[Change], now: int) -> set[int]:
         """Return the handles of the nodes that the server says are gone."""
-        gone = set()
+        gone: set[int] = set()
+        route_of, latest = self.routes.get, LATEST if self._source_clock else 0
+        self._health.messages += len(changes)
+        # Nearly all are good numbers, in runs for one unit and one time, which it takes at once.
+        run_sink, run_time = None, 0
+        tags: list[str] = []
+        values: list[float] = []
         for change in in_time_order(changes):
             handle, value, status, time = change
-            if (route := self.routes.get(handle)) is None:
-                continue
-            self._health.messages += 1
-            if status & 0xFFFF_0000 in _GONE:
-                gone.add(handle)
-                self.lose(handle)
-                continue
-            if status & _OVERFLOW == _OVERFLOW:
-                self._health.refused += 1
-                route.overflowed = True
-            if status & _NOT_GOOD and route.latest and time <= route.latest[3]:
-                change = handle, value, status, 0  # this is the last good value's time
-            route.latest = change
-            self._put(change, route.targets, now)
+            if (route := route_of(handle)) is None:
+                self._health.messages -= 1
+            elif not status and type(value) in _NUMBERS and 0 < time < latest:
+                route.latest = change
+                for sink, tag in route.targets:
+                    if sink is not run_sink or time != run_time:
+                        _hand_over(run_sink, run_time, tags, values)
+                        run_sink, run_time, tags, values = sink, time, [], []
+                    tags.append(tag)
+                    values.append(value + 0.0)
+            else:
+                _hand_over(run_sink, run_time, tags, values)
+                run_sink = None
+                if status & 0xFFFF_0000 in _GONE:
+                    gone.add(handle)
+                    self.lose(handle)
+                else:
+                    self._take_unusual(route, change, now)
+        _hand_over(run_sink, run_time, tags, values)
         return gone
+
+    def _take_unusual(self, route: Route, change: Change, now: int) -> None:
+        handle, value, status, time = change
+        if status & _OVERFLOW == _OVERFLOW:
+            self._health.refused += 1
+            self.overflowed.add(handle)
+        if status & _NOT_GOOD and route.latest and time <= route.latest[3]:
+            change = handle, value, status, 0  # the time is the last good value's
+        route.latest = change
+        self._put(change, route.targets, now)
 
     def _put(self, change: Change, targets: Sequence[tuple[Sink, str]], now: int) -> None:
         _, value, status, time = change
         if status & _NOT_GOOD:
             value = BAD
-        elif isinstance(value, int | float):
+        elif type(value) in _NUMBERS:
             value = float(value)
         else:
             value = BAD
@@ -98,6 +120,15 @@ class Delivery:
                 sink.put(tag, time if stamped else now, value)
             else:
                 sink.lose(tag, BAD)
+
+
+def _hand_over(sink: Sink | None, time: int, tags: list[str], values: list[float]) -> None:
+    if sink is None:
+        return
+    if len(tags) == 1:
+        sink.put(tags[0], time, values[0])
+    else:
+        sink.put_many(tags, time, values)
 
 
 def in_time_order(changes: list[Change]) -> list[Change]:

@@ -48,19 +48,11 @@ _LOGIN_REFUSALS = ("BadUserAccessDenied", "BadIdentityToken", "BadUserSignatureI
 _CERTIFICATE_REFUSALS = ("BadSecurityChecksFailed", "BadCertificate")
 
 
-class UntrustedError(TocsinError):
-    """The server's certificate is not the one that the config names."""
-
-    def __init__(self, text: str, fingerprint: str) -> None:
-        super().__init__(text)
-        self.fingerprint = fingerprint
-
-
 class Server:
-    """A source's config, checked."""
+    """A source's config, checked. It has no name if it was given on the command line."""
 
-    def __init__(self, name: str, config: connections.Source, state_dir: Path) -> None:
-        self._table, self._config, self._state_dir = f"[sources.{name}]", config, state_dir
+    def __init__(self, name: str | None, config: connections.Source, state_dir: Path) -> None:
+        self._name, self._config, self._state_dir = name, config, state_dir
         self._abandoned: Client | None = None
         url = urlsplit(config.url)
         netloc = url.netloc if url.port else f"{url.netloc.rstrip(':')}:4840"
@@ -70,7 +62,7 @@ class Server:
             pin = config.fingerprint
             self._fingerprint = None if pin is None else certificates.tidy_fingerprint(pin)
         except TocsinError as error:
-            raise TocsinError(f"{self._table}: {error}") from None
+            raise TocsinError(f"[sources.{name}]: {error}" if name else str(error)) from None
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Session]:
@@ -156,10 +148,13 @@ class Server:
         }
         if self._config.security in offers:
             return offers[self._config.security]
-        others = "".join(f', or set security = "{security}"' for security in offers)
+        asked = self._config.security
+        setting = 'security = "{}"' if self._name else "--security {}"
+        policy = "" if asked == "none" else " with a current policy, such as Basic256Sha256"
+        others = "".join(f", or use {setting.format(security)}" for security in offers)
         raise TocsinError(
-            f'the server does not offer security = "{self._config.security}" with a current '
-            f"policy such as Basic256Sha256: turn that on in the server{others}"
+            f"the server does not offer {setting.format(asked)}{policy}: "
+            f"turn that on in the server{others}"
         )
 
     def _trusted(self, endpoint: ua.EndpointDescription) -> x509.Certificate:
@@ -170,10 +165,10 @@ class Server:
         if seen == self._fingerprint:
             return certificate
         trouble = "has changed" if self._fingerprint else "is not trusted yet"
-        raise UntrustedError(
+        line = f'put this line under [sources.{self._name}]: fingerprint = "{seen}"'
+        raise TocsinError(
             f"the server's certificate {trouble}. If the server itself shows this SHA-256, "
-            f'put this line under {self._table}: fingerprint = "{seen}"',
-            seen,
+            + (line if self._name else f"add --fingerprint {seen}")
         )
 
     async def _log_in(self, client: Client) -> None:
@@ -217,8 +212,11 @@ def _check_keys(config: connections.Source) -> None:
 async def _open_channel(client: Client) -> None:
     # An attempt on a dead or frozen server must end soon, so that the next one finds it back.
     async with asyncio.timeout(GREETING_SECONDS):
-        await client.connect_socket()
-        await client.send_hello()
+        with plain_errors():
+            await client.connect_socket()
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError  # Python 3.11 drops one that meets the connection
+            await client.send_hello()
     await client.open_secure_channel()
 
 

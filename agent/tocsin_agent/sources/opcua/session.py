@@ -3,7 +3,7 @@
 import asyncio
 import os
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -15,7 +15,7 @@ from asyncua.ua.ua_binary import struct_from_binary
 from asyncua.ua.uaerrors._base import UaError, UaStatusCodeError
 from cryptography.exceptions import InvalidSignature
 
-from tocsin_agent.sources.opcua.notifications import Published, read_published
+from tocsin_agent.sources.opcua.publishing import Published, Publisher, read_published
 from tocsin_schemas.errors import TocsinError
 
 T = TypeVar("T")
@@ -47,6 +47,9 @@ def plain_errors() -> Iterator[None]:
         yield
     except UaStatusCodeError as error:
         raise RefusedError(error.code) from None
+    except asyncio.CancelledError:
+        # On Python 3.11 it can raise a subclass, which timeouts and task groups do not know.
+        raise asyncio.CancelledError from None
     except TimeoutError:
         raise TocsinError("the server does not answer") from None
     except OSError as error:
@@ -65,14 +68,14 @@ class Session:
     def __init__(self, client: Client) -> None:
         assert client.uaclient.protocol is not None
         self._client = client
-        self._send = client.uaclient.protocol.send_request
+        self._channel = client.uaclient.protocol
         self._items_per_call = 500
 
     async def call(self, request: Any) -> Any:
         """Send a request such as `ua.ReadRequest`, and return its response."""
         kind = getattr(ua, type(request).__name__.removesuffix("Request") + "Response")
         with plain_errors():
-            response = struct_from_binary(kind, await self._send(request))
+            response = struct_from_binary(kind, await self._channel.send_request(request))
             response.ResponseHeader.ServiceResult.check()
         return response
 
@@ -111,15 +114,14 @@ class Session:
             raise TocsinError("the server does not list its namespaces")
         return uris
 
-    async def publish(self, subscription: int, acknowledge: int | None) -> Published:
-        """Wait, for as long as it takes, for the subscription's next changes or keep-alive."""
-        request = ua.PublishRequest()
-        if acknowledge is not None:
-            request.Parameters.SubscriptionAcknowledgements.append(
-                ua.SubscriptionAcknowledgement(ua.UInt32(subscription), ua.UInt32(acknowledge))
-            )
+    async def publications(self, subscription: int) -> AsyncIterator[Published]:
+        """The subscription's changes and keep-alives, however long each takes."""
+        publisher, acknowledge = Publisher(self._channel, subscription), None
         with plain_errors():
-            return read_published(await self._send(request, timeout=0))
+            while True:
+                published = read_published(await publisher.send(acknowledge))
+                acknowledge = published.acknowledge
+                yield published
 
     async def keep_channel(self) -> None:
         """Renew the channel's keys at three quarters of their life, as the standard asks."""

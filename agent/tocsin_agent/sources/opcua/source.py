@@ -9,9 +9,9 @@ from contextlib import suppress
 from tocsin_agent.sources.contract import Binding, Outlet
 from tocsin_agent.sources.opcua import addresses
 from tocsin_agent.sources.opcua.delivery import Delivery
-from tocsin_agent.sources.opcua.notifications import Change
+from tocsin_agent.sources.opcua.publishing import Change
 from tocsin_agent.sources.opcua.server import Server
-from tocsin_agent.sources.opcua.session import RefusedError, Session
+from tocsin_agent.sources.opcua.session import Session
 from tocsin_agent.sources.opcua.subscription import NAMESPACES_HANDLE, Subscription, Wish
 from tocsin_schemas import connections
 from tocsin_schemas.errors import TocsinError
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 2.0
 GRACE_SECONDS = 4.0
 """How overdue a keep-alive may be before the server counts as frozen."""
-SLOWEST_SAMPLING_MS = 1_000
 CHANGES_PER_CYCLE = 200_000
 """A cycle that never ends is delivered in parts of this size."""
 
@@ -30,11 +29,13 @@ class OpcUaSource:
     vouches = True
 
     def __init__(self, name: str, config: connections.Source, outlet: Outlet) -> None:
-        self._name, self._sampling, self._outlet = name, config.sampling, outlet
+        self._name, self._outlet = name, outlet
+        self._sampling = None if config.sampling is None else 1000 * config.sampling
         self._server = Server(name, config, outlet.state_dir)
         self._resolver = addresses.Resolver()
         self._delivery = Delivery(outlet.health, config.clock == "source")
         self._rebound = asyncio.Event()
+        self._wishes: dict[int, Wish] = {}
         self._responses = 0
         self._troubles: set[tuple[str, str]] = set()
 
@@ -43,6 +44,10 @@ class OpcUaSource:
 
     def bind(self, bindings: Sequence[Binding]) -> None:
         self._delivery.bind(bindings, _now())
+        self._wishes = {
+            handle: Wish(route.address, route.period, self._sampling)
+            for handle, route in self._delivery.routes.items()
+        }
         self._rebound.set()
 
     async def run(self) -> None:
@@ -62,19 +67,14 @@ class OpcUaSource:
             self._delivery.forget()
 
     async def _receive(self, session: Session, subscription: Subscription) -> None:
-        acknowledge = None
         cycle: list[Change] = []
-        while True:
-            try:
-                acknowledge, more, changes = await session.publish(subscription.id, acknowledge)
-            except RefusedError as error:
-                raise TocsinError(f"the subscription has ended ({error.status})") from None
+        async for _, more, changes in session.publications(subscription.id):
             self._responses += 1
             cycle += changes
             if cycle and (not more or len(cycle) > CHANGES_PER_CYCLE):
-                for handle, table, _, _ in cycle:
-                    if handle == NAMESPACES_HANDLE and isinstance(table, list):
-                        subscription.see_namespaces(table)
+                for change in cycle:
+                    if change[0] == NAMESPACES_HANDLE and isinstance(change[1], list):
+                        subscription.see_namespaces(change[1])
                 subscription.vanished |= self._delivery.deliver(cycle, _now())
                 self._outlet.flush()
                 cycle = []
@@ -98,28 +98,19 @@ class OpcUaSource:
 
     async def _subscribe(self, subscription: Subscription) -> None:
         self._rebound.clear()
-        routes = self._delivery.routes
-        wishes = {key: self._wish(route.address, route.period) for key, route in routes.items()}
-        failures = await subscription.update(wishes)
-        for handle in failures:
+        wishes = self._wishes
+        missing = await subscription.update(wishes)
+        for handle in missing:
             self._delivery.lose(handle)
-        troubles = {(f"missing ({why})", routes[key].address) for key, why in failures.items()}
-        troubles.update(
-            (f"sampled only every {granted / 1000:g} s", routes[handle].address)
-            for handle, granted in subscription.sampling().items()
-            if granted > max(routes[handle].period, wishes[handle].sampling)
+        full = dict.fromkeys(self._delivery.overflowed, "losing values to the server's full queue")
+        self._report(
+            {
+                (trouble, wishes[handle].address)
+                for troubles in (missing, subscription.slow, full)
+                for handle, trouble in troubles.items()
+                if handle in wishes
+            }
         )
-        troubles.update(
-            ("losing values to a full queue on the server", route.address)
-            for route in routes.values()
-            if route.overflowed
-        )
-        self._report(troubles)
-
-    def _wish(self, address: str, period: int) -> Wish:
-        if self._sampling is None:
-            return Wish(address, min(period / 2, SLOWEST_SAMPLING_MS), insist=False)
-        return Wish(address, self._sampling * 1000, insist=True)
 
     def _report(self, troubles: set[tuple[str, str]]) -> None:
         """One line for each kind of trouble, when it starts."""

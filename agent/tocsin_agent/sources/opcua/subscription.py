@@ -14,6 +14,7 @@ from tocsin_schemas.errors import TocsinError
 NAMESPACES_HANDLE = 0
 PUBLISHING_MS = 40
 KEEP_ALIVE_MS = 1_000
+SLOWEST_POLL_MS = 1_000
 LIFETIME_MS = 120_000
 CHANGES_PER_RESPONSE = 20_000
 EVERY_CHANGE_QUEUE, POLLED_QUEUE = 10_000, 100
@@ -27,10 +28,9 @@ _SOURCE_TIME = ua.TimestampsToReturn.Source
 
 class Wish(NamedTuple):
     address: str
-    sampling: float
-    """Milliseconds between samples, where the server has to poll for them."""
-    insist: bool
-    """Whether to ask for that even of a server that could report every change."""
+    period: int
+    sampling: float | None
+    """In milliseconds, if the config says."""
 
 
 @dataclass
@@ -46,7 +46,8 @@ class _Item:
     """What the server granted."""
 
     def parameters(self) -> ua.MonitoringParameters:
-        sampling = 0 if self.continuous and not self.wish.insist else self.wish.sampling
+        if (sampling := self.wish.sampling) is None:
+            sampling = 0 if self.continuous else min(self.wish.period / 2, SLOWEST_POLL_MS)
         trigger: Any = _EVERY_SAMPLE if self.filtered else ua.ExtensionObject()
         return ua.MonitoringParameters(
             ua.UInt32(self.handle), ua.Double(sampling), trigger, ua.UInt32(self.queue)
@@ -60,7 +61,10 @@ class Subscription:
         """The longest that a live server stays silent, in seconds."""
         self.vanished: set[int] = set()
         """Handles whose nodes are gone. Not every server resumes an item when its node returns."""
+        self.slow: dict[int, str] = {}
+        """Handles that the server samples less often than a model needs."""
         self._session, self._resolver = session, resolver
+        self._wishes: Mapping[int, Wish] = {}
         self._namespaces: list[str] = []
         self._items: dict[int, _Item] = {}
 
@@ -75,7 +79,7 @@ class Subscription:
             granted = response.Parameters
         keep_alive = granted.RevisedPublishingInterval * granted.RevisedMaxKeepAliveCount / 1000
         subscription = cls(session, resolver, id, keep_alive)
-        table = _Item(NAMESPACES_HANDLE, Wish("", 0, False), NAMESPACES, True, 1, filtered=False)
+        table = _Item(NAMESPACES_HANDLE, Wish("", 0, None), NAMESPACES, True, 1, filtered=False)
         await subscription._create([table])
         return subscription
 
@@ -87,21 +91,25 @@ class Subscription:
                     raise TocsinError("the server has renumbered its namespaces")
             self._namespaces = namespaces
 
-    def sampling(self) -> dict[int, float]:
-        """The milliseconds between samples that the server granted, by handle."""
-        return {handle: item.sampling for handle, item in self._items.items()}
-
     async def update(self, wishes: Mapping[int, Wish]) -> dict[int, str]:
         """Monitor just these, by handle. Return why each of the rest cannot be had now."""
         self.see_namespaces(await self._session.namespaces())
-        unwanted = self._items.keys() - (wishes.keys() - self.vanished)
-        self.vanished = set()
+        unwanted, self.vanished = self.vanished & self._items.keys(), set()
+        if is_new := wishes is not self._wishes:
+            unwanted |= self._items.keys() - wishes.keys()
         await self._delete([self._items.pop(handle) for handle in unwanted])
-        stale = [item for item in self._items.values() if item.wish != wishes[item.handle]]
-        for item in stale:
-            item.wish = wishes[item.handle]
-        await self._modify(stale)
-        return await self._add({key: wishes[key] for key in wishes if key not in self._items})
+        if is_new:
+            self._wishes = wishes
+            await self._rewish([i for i in self._items.values() if i.wish != wishes[i.handle]])
+        if len(self._items) == len(wishes):
+            return {}
+        failures = await self._add({key: wishes[key] for key in wishes if key not in self._items})
+        return {handle: f"missing ({why})" for handle, why in failures.items()}
+
+    async def _rewish(self, items: list[_Item]) -> None:
+        for item in items:
+            item.wish = self._wishes[item.handle]
+        await self._modify(items)
 
     async def _add(self, wishes: Mapping[int, Wish]) -> dict[int, str]:
         namespaces, resolve = self._namespaces, self._resolver.resolve
@@ -129,6 +137,8 @@ class Subscription:
                 del self._items[item.handle]
             else:
                 self._resolver.found(item.wish.address, item.node, namespaces)
+                if item.sampling > max(item.wish.period, item.wish.sampling or 0):
+                    self.slow[item.handle] = f"sampled only every {item.sampling / 1000:g} s"
         # A server that grants more than 0 may be polling after all, and so sending every sample.
         crowded = 1000 * len(self._items) / SAMPLES_PER_SECOND
         hurried = [item for item in items if item.continuous and 0 < item.sampling < crowded]

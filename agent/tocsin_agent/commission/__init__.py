@@ -1,0 +1,1 @@
+"""Finding tags, writing a first config, and proving it against the plant."""
