@@ -16,8 +16,8 @@ SparkplugId = Annotated[str, Meta(pattern=r"^[^/+#\x00-\x1f]+$", max_length=128)
 
 _TLS_SCHEMES = ("mqtts", "ssl")
 _MQTT_SCHEMES = ("mqtt", "tcp", *_TLS_SCHEMES)
-_MQTT_KEYS = ("format", "time_unit", "subscribe", "rebirth", "protocol")
-_OPCUA_KEYS = ("security", "fingerprint", "user_cert_file", "user_key_file", "sampling")
+MQTT_KEYS = ("format", "time_unit", "subscribe", "rebirth", "protocol")
+OPCUA_KEYS = ("security", "fingerprint", "user_cert_file", "user_key_file", "sampling")
 
 
 class _Unsaid(StrEnum):
@@ -137,7 +137,7 @@ class Source(Connection, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        other, keys = ("MQTT", _MQTT_KEYS) if self.is_opcua else ("OPC UA", _OPCUA_KEYS)
+        other, keys = ("MQTT", MQTT_KEYS) if self.is_opcua else ("OPC UA", OPCUA_KEYS)
         for key in keys:
             if self._gives(key):
                 raise ValueError(f"`{key}` is for {other} sources, and this `url` is not one")

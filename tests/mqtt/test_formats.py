@@ -182,6 +182,10 @@ def test_ignitions_property_topics_are_not_values():
     assert tap.health.malformed == 0
 
 
+def test_a_topic_of_endless_levels_under_a_wildcard_is_survived():
+    assert Tap({"a": "t/#"}).feed("t" + "/" * 60_000, {"value": 1}) == [("a", T, 1)]
+
+
 def test_a_batch_follows_its_fields_when_they_change_place():
     tap = tap_for("json")
     assert tap.feed("t", {"a": 1, "x": 0, "b": 2}) == [("a", T, 1), ("b", T, 2)]
@@ -199,6 +203,7 @@ def test_an_unreadable_field_is_counted_and_spares_the_rest():
     [
         b"\xff\xfe",
         b'{"value": 1',
+        b"",
         b"[]",
         b"{}",
         b"1.5",
@@ -233,6 +238,7 @@ def test_garbage_is_logged_once_and_never_repeated_in_the_log(caplog):
         ("json", ""),
         ("json", "a/b+"),
         ("json", "a#"),
+        ("json", "/" * 1000),
         ("json", "a\0"),
         ("json", "a/#/b"),
         ("plain", "a#b"),

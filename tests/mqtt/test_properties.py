@@ -21,7 +21,7 @@ from tocsin_agent.sources.mqtt.samples import Malformed, PastLimit
 from tocsin_agent.sources.mqtt.topics import covers
 from tocsin_schemas import limits, times
 from tocsin_schemas.formats import Format
-from tocsin_schemas.sparkplug import Payload
+from tocsin_schemas.sparkplug import DataType, Payload
 
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
 values = scalars | st.sampled_from([[], {}, [[1]], {"Value": {}}, {"Code": []}, 10**400, "\ud800"])
@@ -156,35 +156,47 @@ def test_filters_match_as_pahos_do(levels, open_ended, topic):
     assert covers(wide, topic) == paho.topic_matches_sub(wide, topic)
 
 
+BORN = [
+    (DataType.DOUBLE, "double_value"),
+    (DataType.DOUBLE, "double_value"),
+    (DataType.FLOAT, "float_value"),
+    (DataType.INT8, "int_value"),
+    (DataType.UINT32, "long_value"),
+    (DataType.INT64, "long_value"),
+    (DataType.BOOLEAN, "boolean_value"),
+]
+
+
 @st.composite
 def data_messages(draw):
     """Mostly regular, as real ones are, with the odd metric that differs."""
-    label = draw(st.sampled_from([("name",), ("alias",), ("name", "alias")]))
-    field = draw(st.sampled_from(["double_value", "float_value"]))
-    usual = {"timestamp": draw(st.sampled_from([None, 0, T])), "is_null": False, field: 1.5}
-    oddities = [
-        {"timestamp": T + 1},
-        {"timestamp": None},
-        {"is_null": True},
-        {"is_historical": True},
-        {field: None},
-        {field: None, "int_value": 3},
-        {"alias": 99},
-        {"name": None, "alias": 1},
-        {"properties": {"keys": ["Quality"], "values": [{"int_value": 0}]}},
-    ]
+    label = draw(st.sampled_from([("name",), ("alias",), ("name", "alias", "datatype")]))
+    usual = {"timestamp": draw(st.sampled_from([None, 0, T])), "is_null": False}
     payload = Payload(timestamp=T + 5)
-    for index in draw(st.lists(st.integers(0, 3), max_size=5)):
-        known = {"name": f"m{index}", "alias": index}
-        odd = draw(st.sampled_from([{}] * 12 + oddities))
-        payload.metrics.add(**{key: known[key] for key in label} | usual | odd)
+    for index in draw(st.lists(st.integers(0, len(BORN) - 1), max_size=5)):
+        datatype, field = BORN[index]
+        known = {"name": f"m{index}", "alias": index, "datatype": datatype}
+        value = draw(st.booleans() if datatype == DataType.BOOLEAN else st.integers(0, 255))
+        oddities = [
+            {"timestamp": T + 1},
+            {"timestamp": None},
+            {"is_null": True},
+            {"is_historical": True},
+            {field: None},
+            {field: None, "string_value": "3"},
+            {"alias": 99},
+            {"name": None, "alias": index},
+            {"properties": {"keys": ["Quality"], "values": [{"int_value": 0}]}},
+        ]
+        odd = draw(st.sampled_from([{}] * 15 + oddities))
+        payload.metrics.add(**{key: known[key] for key in label} | usual | {field: value} | odd)
     return payload
 
 
 @given(st.lists(data_messages(), max_size=3))
 def test_sparkplug_read_in_bulk_is_as_read_metric_by_metric(messages):
-    birth = Payload(metrics=[{"name": f"m{i}", "alias": i, "datatype": 10} for i in range(4)])
-    catalogue = metrics.Catalogue(birth)
+    born = [{"name": f"m{i}", "alias": i, "datatype": kind} for i, (kind, _) in enumerate(BORN)]
+    catalogue = metrics.Catalogue(Payload(metrics=born))
 
     def outcome(read, message):
         try:

@@ -146,6 +146,19 @@ async def test_a_rebirth_is_requested_only_if_allowed_and_not_again_at_once(brok
 
 
 @in_loop
+async def test_values_from_before_an_outage_are_not_vouched_for(broker):
+    async with Tap({"a": "g/n#a"}, broker.url, format="sparkplug").running() as tap:
+        with Client(broker.url) as node:
+            node.publish(topic("NBIRTH"), payload(double("a", 1)))
+        await until(lambda: tap.samples)
+        tap.lost.clear()
+        broker.stop()
+        broker.start()
+        await until(lambda: tap.health.reconnects and tap.health.connected)
+    assert tap.lost == [("a", MISSING)]
+
+
+@in_loop
 async def test_listening_gives_addresses_that_a_config_can_use(broker):
     with Client(broker.url) as plant:
         plant.publish("lab", {"time": T, "a": 1, "note": "text"}, retain=True)

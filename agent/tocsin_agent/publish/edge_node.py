@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -11,10 +11,10 @@ from google.protobuf.message import DecodeError
 
 from tocsin_agent.mqtt.connection import Connection, Will, connect
 from tocsin_agent.mqtt.framing import Message
-from tocsin_agent.publish.fields import Value, unit_fields
+from tocsin_agent.publish.fields import Value
 from tocsin_schemas import connections
 from tocsin_schemas.errors import TocsinError
-from tocsin_schemas.messages import Health, State
+from tocsin_schemas.messages import Health
 from tocsin_schemas.sparkplug import NAMESPACE, REBIRTH, SESSION, DataType, Payload, topic
 
 REBIRTH_PAUSE = 1
@@ -42,29 +42,19 @@ class EdgeNode:
         self._group, self._node = ids.group, ids.node or gateway
         self._host_topic = ids.primary_host and f"{NAMESPACE}/STATE/{ids.primary_host}"
         self._host = _HostState(online=False, timestamp=0)
-        self._faults: Mapping[str, Sequence[str]] = {}
-        self._states: dict[str, State] = {}
+        self._devices: dict[str, dict[str, Value]] = {}
         self._heartbeat = self._seq = 0
         self._session = -1
         self._born: Connection | None = None
-        self._sent: dict[str, dict[str, Value]] = {}
         self._summoned = asyncio.Event()
 
-    def describe(self, units: Mapping[str, Sequence[str]]) -> None:
-        self._faults = units
-        for unit in self._states.keys() - units.keys():
-            del self._states[unit]
-            if self._sent.pop(unit, None):
-                self._send("DDEATH", unit, {})
-        for unit, state in self._states.items():
-            self.show(unit, state)
+    def remove(self, unit: str) -> None:
+        del self._devices[unit]
+        self._send("DDEATH", unit, {})
 
-    def show(self, unit: str, state: State) -> None:
-        self._states[unit] = state
-        if not self._born:
-            return
-        fields, sent = unit_fields(state, self._faults.get(unit, ())), self._sent.get(unit, {})
-        self._sent[unit] = fields
+    def show(self, unit: str, fields: dict[str, Value]) -> None:
+        sent = self._devices.get(unit, {})
+        self._devices[unit] = fields
         if fields.keys() != sent.keys():  # a host takes only the metrics that a birth declared
             self._send("DBIRTH", unit, fields)
         elif changes := {name: value for name, value in fields.items() if value != sent[name]}:
@@ -90,7 +80,7 @@ class EdgeNode:
             try:
                 await connection.serve(self._answer_host(connection))
             finally:
-                self._born, self._sent = None, {}
+                self._born = None
                 connection.send(will.topic, self._death())
                 connection.disconnect()
 
@@ -98,10 +88,11 @@ class EdgeNode:
         while True:
             self._summoned.clear()
             if self._host.online:
-                self._born, self._sent, self._seq = connection, {}, 0
+                self._born, self._seq = connection, 0
                 own: dict[str, Value] = {"heartbeat": self._heartbeat, "version": self._version}
                 self._send("NBIRTH", "", {REBIRTH: False, **own})
-                self.describe(self._faults)
+                for unit, fields in self._devices.items():
+                    self._send("DBIRTH", unit, fields)
                 await asyncio.sleep(REBIRTH_PAUSE)
             elif self._born:
                 raise TocsinError("the primary host went offline")

@@ -1,10 +1,11 @@
 """A unit's state as ordinary tags, from which a SCADA raises its own alarms."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from msgspec.structs import asdict
 
+from tocsin_schemas.card import UNKNOWN
 from tocsin_schemas.messages import State
 
 Value = bool | int | float | str
@@ -12,16 +13,28 @@ Value = bool | int | float | str
 _UNSAFE = re.compile(r"[^\w -]")
 
 
-def unit_fields(state: State, faults: Sequence[str]) -> dict[str, Value]:
-    """Every field of the state, and `faults/NAME`, true while that fault is the active alarm."""
-    fields: dict[str, Value] = asdict(state) | {"confidence": float(state.confidence)}
-    # An alarm can outlive the model that knew its fault.
-    for fault in dict.fromkeys(filter(None, ("unknown", *faults, state.fault))):
-        name = f"faults/{_UNSAFE.sub('_', fault)}"
-        while name in fields:
-            name += "_"
-        fields[name] = state.alarm and state.fault == fault
-    return fields
+class Fields:
+    """Every field of one unit's state, and `faults/NAME`, true while that is the active alarm.
+
+    A fault that was once listed stays, even if the model changes: a SCADA needs its `false`.
+    """
+
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+        self.declare([UNKNOWN])
+
+    def declare(self, faults: Iterable[str]) -> None:
+        for fault in faults:
+            if fault and fault not in self._names:
+                name = f"faults/{_UNSAFE.sub('_', fault)}"
+                while name in self._names.values():
+                    name += "_"
+                self._names[fault] = name
+
+    def of(self, state: State) -> dict[str, Value]:
+        self.declare([state.fault])
+        flags = {name: state.alarm and state.fault == fault for fault, name in self._names.items()}
+        return asdict(state) | {"confidence": float(state.confidence)} | flags
 
 
 def plain_text(value: Value) -> bytes:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,8 +15,9 @@ from msgspec.structs import replace
 from paho.mqtt.reasoncodes import ReasonCode
 
 from tocsin_agent.mqtt.connection import Connection, Will, check_files, connect
+from tocsin_agent.mqtt.framing import Message
 from tocsin_agent.publish.courier import Courier, Outbox
-from tocsin_agent.publish.fields import plain_text, unit_fields
+from tocsin_agent.publish.fields import Fields, plain_text
 from tocsin_agent.publish.retained import Retained
 from tocsin_agent.supervisor import supervise
 from tocsin_schemas.connections import Scada
@@ -40,9 +42,9 @@ class ScadaLink:
         self._status = Status(online=False, version=version, time="")
         self._retained = Retained()
         self._courier = Courier(outbox, lambda unit: f"{self._root}/{unit}/events")
-        self._faults: dict[str, Sequence[str]] = {}
+        self._fields = defaultdict[str, Fields](Fields)
         self._states: dict[str, State] = {}
-        self._topics: dict[str, set[str]] = {}
+        self._topics: dict[str, list[str]] = {}
         self._denied: dict[str, str] = {}
         self._connection: Connection | None = None
         self._closing = False
@@ -56,12 +58,15 @@ class ScadaLink:
 
     def describe(self, units: Mapping[str, Sequence[str]]) -> None:
         """Name each unit's faults. Units that are left out are taken off the broker."""
-        self._faults = dict(units)
         for unit in self._states.keys() - units.keys():
             del self._states[unit]
-            self._retain(unit, {})
-        if self._edge:
-            self._edge.describe(self._faults)
+            self._fields.pop(unit, None)
+            for topic in self._topics.pop(unit):
+                self._retained.set(topic, b"")
+            if self._edge:
+                self._edge.remove(unit)
+        for unit, faults in units.items():
+            self._fields[unit].declare(faults)
         for unit, state in self._states.items():
             self.show(unit, state)
 
@@ -69,11 +74,13 @@ class ScadaLink:
         self._states[unit] = state
         payloads = {f"{self._root}/{unit}/state": encode(state)}
         if self._config.plain_values:
-            for name, value in unit_fields(state, self._faults.get(unit, ())).items():
+            for name, value in self._fields[unit].of(state).items():
                 payloads[f"{self._root}/{unit}/values/{name}"] = plain_text(value)
-        self._retain(unit, payloads)
+        self._topics[unit] = list(payloads)
+        for topic, payload in payloads.items():
+            self._retained.set(topic, payload)
         if self._edge:
-            self._edge.show(unit, state)
+            self._edge.show(unit, self._fields[unit].of(state))
 
     def beat(self, status: Status) -> None:
         if self._closing:
@@ -164,14 +171,6 @@ class ScadaLink:
         edge = self._edge and self._edge.health.error and f"Sparkplug: {self._edge.health.error}"
         self._health.error = next(iter(self._denied.values()), edge or "")
 
-    def _retain(self, unit: str, payloads: dict[str, bytes]) -> None:
-        for topic, payload in payloads.items():
-            self._retained.set(topic, payload)
-        for topic in self._topics.pop(unit, set()) - payloads.keys():
-            self._retained.set(topic, b"")
-        if payloads:
-            self._topics[unit] = set(payloads)
-
     def _offline(self) -> bytes:
         now = iso(time.time_ns() // 1_000_000)
         return encode(replace(self._status, online=False, time=now, sources={}))
@@ -185,7 +184,7 @@ async def prove_link(gateway: str, config: Scada) -> str:
     topic, payload = f"{_root(gateway)}/check", encode({"check": secrets.token_hex(8)})
     echoed = asyncio.Event()
 
-    def receive(messages: list[tuple[bytes, bytes, int]], arrival: int) -> None:
+    def receive(messages: list[Message], arrival: int) -> None:
         if any(heard == payload for _, heard, _ in messages):
             echoed.set()
 

@@ -55,7 +55,7 @@ class Intake:
             route = self._routes.get(topic)
             if route is None:
                 route = self._route(topic)
-            if route and payload:  # an empty payload only deletes a retained message
+            if route:
                 try:
                     route[1].deliver(route[0](payload), arrival, retained)
                 except Malformed as error:

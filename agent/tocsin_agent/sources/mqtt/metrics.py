@@ -2,8 +2,6 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -15,14 +13,21 @@ from tocsin_agent.sources.mqtt.samples import (
     Frame,
     Malformed,
     PastLimit,
+    by_time,
     number,
-    timestamp,
 )
 from tocsin_schemas import limits
 from tocsin_schemas.sparkplug import COMPRESSED, Columns, DataType, Payload
 
 _SIGNED_BITS = {DataType.INT8: 8, DataType.INT16: 16, DataType.INT32: 32, DataType.INT64: 64}
 _UNSIGNED_BITS = {DataType.UINT8: 8, DataType.UINT16: 16, DataType.UINT32: 32}
+_FIELDS: dict[Any, str] = dict.fromkeys([*_SIGNED_BITS, *_UNSIGNED_BITS], "int_value") | {
+    DataType.INT64: "long_value",
+    DataType.UINT64: "long_value",
+    DataType.FLOAT: "float_value",
+    DataType.DOUBLE: "double_value",
+    DataType.BOOLEAN: "boolean_value",
+}
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 
 
@@ -31,6 +36,8 @@ class Unborn(Malformed):
 
 
 def parse(data: bytes, view: Any = Payload) -> Any:
+    if not data:
+        raise Malformed("it is empty")
     try:
         payload = view.FromString(data)
         if payload.uuid != COMPRESSED:
@@ -60,11 +67,10 @@ class Catalogue:
                 self._aliases[metric.alias] = metric.name
 
     def read(self, data: bytes) -> tuple[Any, list[Frame]]:
-        """A data message's envelope and samples."""
-        columns = parse(data, Columns)
-        if frame := self._uniform(columns):
-            return columns, [frame]
-        return columns, self.frames(parse(data))
+        """A data message, and its samples."""
+        payload = parse(data)
+        in_bulk = self._in_bulk(parse(data, Columns), len(payload.metrics))
+        return payload, in_bulk or self.frames(payload)
 
     def remember(self, frames: list[Frame]) -> list[Frame]:
         """A metric is sent only when it changes, and a new model may want it before then."""
@@ -85,39 +91,54 @@ class Catalogue:
 
     def frames(self, payload: Any, is_birth: bool = False) -> list[Frame]:
         """A birth tells what holds now, however long ago each metric changed."""
-        sent = payload.timestamp
-        samples = [
-            (sent if is_birth and sent else metric.timestamp or sent, name, value)
-            for name, metric in self._named(payload.metrics)
-            if (value := self._value(name, metric)) is not None
-        ]
-        frames: list[Frame] = []
-        for time, group in groupby(samples, itemgetter(0)):
-            _, names, values = zip(*group, strict=True)
-            frames.append((timestamp(time or None), names, values))
-        return frames
+        sent, times, names, values = payload.timestamp, [], [], []
+        for name, metric in self._named(payload.metrics):
+            if (value := self._value(name, metric)) is not None:
+                times.append((sent if is_birth and sent else metric.timestamp or sent) or None)
+                names.append(name)
+                values.append(value)
+        return by_time(times, tuple(names), values)
 
-    def _uniform(self, columns: Any) -> Frame | None:
-        """The usual message, read in bulk: plain floats of one width, with one time."""
+    def _in_bulk(self, columns: Any, count: int) -> list[Frame] | None:
+        """Read a column at a time, unless some metric lacks what the others have."""
         merged = columns.metrics
-        values = merged.double_value[:] or merged.float_value[:]
-        names, aliases, times = tuple(merged.name[:]), merged.alias[:], merged.timestamp[:]
-        count = len(values)
-        if not count or len(names or aliases) != count or len(aliases) not in (0, count):
-            return None
         if merged.properties or True in merged.is_null[:] or True in merged.is_historical[:]:
             return None
-        if times and not times.count(times[0]) == len(times) == count:
+        names, times = self._names(merged), merged.timestamp[:]
+        if len(names) != count or len(times) not in (0, count) or merged.template_value:
             return None
-        if not names and aliases != self._last_aliases:
-            if not self._aliases.keys() >= set(aliases):
-                return None
+        values = merged.double_value[:] or merged.float_value[:]
+        if len(values) != count:
+            values = self._interleave(merged, names)
+        if 0 in times or not times:
+            times = [time or columns.timestamp or None for time in times or [0]]
+        return by_time(times, names, values) if values else None
+
+    def _names(self, merged: Any) -> tuple[str, ...]:
+        if names := tuple(merged.name[:]):
+            return names if "" not in names and set(map(type, names)) == {str} else ()
+        if (aliases := merged.alias[:]) != self._last_aliases:
+            known = self._aliases.keys() >= set(aliases)
+            self._last_names = tuple(map(self._aliases.__getitem__, aliases)) if known else ()
             self._last_aliases = aliases
-            self._last_names = tuple([self._aliases[alias] for alias in aliases])
-        if names and ("" in names or set(map(type, names)) != {str}):
+        return self._last_names
+
+    def _interleave(self, merged: Any, names: tuple[str, ...]) -> list[float] | None:
+        """Each metric's type tells which column holds its value."""
+        types = merged.datatype[:] or list(map(self.types.get, names))
+        fields = list(map(_FIELDS.get, types))
+        if None in fields or len(fields) != len(names):
             return None
-        time = (times and times[0]) or columns.timestamp
-        return timestamp(time or None), names or self._last_names, values
+        columns = {field: getattr(merged, field)[:] for field in set(filter(None, fields))}
+        if any(len(column) != fields.count(field) for field, column in columns.items()):
+            return None
+        pending: dict[Any, Iterator[Any]] = {field: iter(each) for field, each in columns.items()}
+        return [
+            value if type(value) is float else float(_integer(value, datatype))
+            for value, datatype in zip(
+                map(next, map(pending.__getitem__, fields)), types, strict=True
+            )
+        ]
 
     def _named(self, metrics: Iterable[Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         """Current metrics. The members of a template are named as in `Pump/Speed`."""
@@ -145,7 +166,8 @@ class Catalogue:
             return None
         value = getattr(metric, field)
         if field in ("int_value", "long_value"):
-            value = _integer(value, metric.datatype or self.types.get(name, 0), field)
+            width = 32 if field == "int_value" else 64
+            value = _integer(value, metric.datatype or self.types.get(name, 0), width)
         return number(value)
 
 
@@ -156,9 +178,8 @@ def _is_good(properties: Any) -> bool:
     return True
 
 
-def _integer(value: int, datatype: Any, field: str) -> int:
+def _integer(value: int, datatype: Any, width: int = 64) -> int:
     """Signed integers travel in unsigned fields, sign-extended by some nodes and not by others."""
-    width = 32 if field == "int_value" else 64
     if bits := _SIGNED_BITS.get(datatype):
         sign = 1 << min(bits, width) - 1
         return (value & sign - 1) - (value & sign)

@@ -1,8 +1,8 @@
 """The one JSON decoder: it finds samples by the paths of a `Layout`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import cycle, groupby, repeat
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tocsin_agent.sources.mqtt.samples import (
@@ -11,13 +11,14 @@ from tocsin_agent.sources.mqtt.samples import (
     OWN_VALUE,
     Frame,
     Malformed,
+    by_time,
     number,
     timestamp,
 )
 from tocsin_schemas.formats import Layout, TimeUnit
 
 _ABSENT: Any = object()
-_FLOATS = {float}
+_FLOATS, _NUMBERS = {float}, {float, int, bool}
 
 
 class _Path(NamedTuple):
@@ -42,6 +43,9 @@ class Walker:
         good = layout.good or ()
         self._is_good = IS_GOOD[good] if isinstance(good, str) else good.__contains__
         self._unit, self._unwrap = unit, unwrap
+        is_flat = layout.value == "*" and not (self._name or qualities or unwrap)
+        one_key = isinstance(layout.time, str) and "." not in layout.time
+        self._flat_time = layout.time if is_flat and one_key else None
         # A time or quality that stands among the values is not one of them.
         self._not_values = [
             path.keys[-1]
@@ -50,6 +54,18 @@ class Walker:
             and (path.loops, path.keys[:-1]) == (len(self._loops) - 1, self._loops[-1])
             if path.keys
         ]
+
+    def flat(self, document: Any) -> Frame | None:
+        """The commonest message, at half the cost of a walk: an object of a time and numbers."""
+        if self._flat_time is None or type(document) is not dict:
+            return None
+        fields = document.copy()
+        time = fields.pop(self._flat_time, None)
+        kinds = set(map(type, values := list(fields.values())))
+        if not values or not kinds <= _NUMBERS:
+            return None
+        values = values if kinds == _FLOATS else _floats(values)
+        return timestamp(time, self._unit), tuple(fields), values
 
     def walk(self, trail: list[Any], frames: list[Frame], key: str = OWN_VALUE) -> bool:
         """Add the samples under the last of `trail`, which holds the document and an item per `*`.
@@ -85,13 +101,13 @@ class Walker:
         if self._name:
             names = self._names(trail, items)
         times = self._first(trail, items, self._time)
-        if times.count(times[0]) == len(times):
-            return _add(frames, timestamp(times[0], self._unit), names, values)
-        found = False
-        for time, group in groupby(zip(times, names, values, strict=True), itemgetter(0)):
-            _, some_names, some_values = zip(*group, strict=True)
-            found |= _add(frames, timestamp(time, self._unit), some_names, some_values)
-        return found
+        kinds = set(map(type, values))
+        if not kinds.isdisjoint((dict, list, object)):
+            times, names, values = _flatten(times, names, values)
+        if kinds != _FLOATS:
+            values = _floats(values)
+        frames += by_time(times, names, values, self._unit)
+        return bool(names)
 
     def _beside(self, trail: list[Any], items: list[Any], path: _Path) -> list[Any]:
         """What a path gives each item, or one thing for them all if it lies above them."""
@@ -167,19 +183,20 @@ def _column(items: list[Any], keys: tuple[str, ...], absent: Any = _ABSENT) -> l
     return [_follow(item, keys, absent) for item in items]
 
 
-def _add(
-    frames: list[Frame], time: int | None, names: tuple[str, ...], values: Sequence[Any]
-) -> bool:
-    """Add a frame of floats. Returns whether it had any sample."""
-    kinds = set(map(type, values))
-    if not kinds.isdisjoint((dict, list, object)):
-        leaves = list(_leaves("", zip(names, values, strict=True)))
-        names, values = tuple([name for name, _ in leaves]), [value for _, value in leaves]
-    if kinds != _FLOATS:
-        values = [value if type(value) is float else number(value) for value in values]
-    if names:
-        frames.append((time, names, values))
-    return bool(names)
+def _floats(values: list[Any]) -> list[float]:
+    return [value if type(value) is float else number(value) for value in values]
+
+
+def _flatten(
+    times: list[Any], names: tuple[str, ...], values: list[Any]
+) -> tuple[list[Any], tuple[str, ...], list[Any]]:
+    leaves = [
+        (time, *leaf)
+        for time, name, value in zip(cycle(times), names, values)
+        for leaf in _leaves("", [(name, value)])
+    ]
+    times, flat_names, values = ([leaf[part] for leaf in leaves] for part in range(3))
+    return times, tuple(flat_names), values
 
 
 def _leaves(prefix: str, members: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:

@@ -113,7 +113,10 @@ def text_decoder(config: Source) -> Decode:
             raise Malformed("it has no value where the source's `format` expects one")
 
     def decode(payload: bytes) -> list[Frame]:
-        document, frames = parse(payload), list[Frame]()
+        document = parse(payload)
+        if frame := walkers[0].flat(document):
+            return [frame]
+        frames: list[Frame] = []
         for each in document if type(document) is list and document else (document,):
             read(each, frames)
         return frames

@@ -25,12 +25,18 @@ Directory = Callable[[str], Destination | None]
 class Route:
     """The bindings of one channel."""
 
-    def __init__(self, bindings: Iterable[tuple[str, Binding]], trusts_time: bool) -> None:
+    def __init__(
+        self,
+        bindings: Iterable[tuple[str, Binding]],
+        trusts_time: bool = True,
+        partial: bool = True,
+    ) -> None:
+        """`partial` is whether a message may leave out the channel's only sample."""
         self._targets: dict[str, list[tuple[Sink, str]]] = {}
         for name, binding in bindings:
             self._targets.setdefault(name, []).append((binding.sink, binding.tag))
         self._trusts_time = trusts_time
-        self._own_topic = self._targets.keys() == {OWN_VALUE}
+        self._own_topic = not partial and self._targets.keys() == {OWN_VALUE}
         self._names: tuple[str, ...] = ()
         self._plan: _Plan = []
 
@@ -56,7 +62,7 @@ class Route:
                         sink.put(tag, time, value)
         if not readable:
             raise Malformed("a value is not a number")
-        if self._own_topic and frames and OWN_VALUE not in frames[0][1]:
+        if self._own_topic and frames and OWN_VALUE not in frames[-1][1]:
             raise Malformed(f"it has no `{OWN_VALUE}`; the address of a field is topic#field")
 
     def lose(self, marker: float, spared: Iterable[str] = ()) -> None:

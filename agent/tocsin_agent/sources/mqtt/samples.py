@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import lru_cache
+from itertools import compress, count, pairwise
+from operator import ne
 from typing import Any
 
 from tocsin_agent.core import quality
@@ -48,6 +50,21 @@ def number(value: Any) -> float:
     except (ValueError, TypeError):
         word = value.strip(' \t\r\n"').lower() if isinstance(value, str) else ""
         return _WORDS.get(word, UNREADABLE)
+
+
+def by_time(
+    stamps: Sequence[Any], names: tuple[str, ...], values: Sequence[float], unit: TimeUnit = "ms"
+) -> list[Frame]:
+    """Cut samples into frames. There is a timestamp for each, or one for all."""
+    if not names:
+        return []
+    if stamps.count(stamps[0]) == len(stamps):
+        return [(timestamp(stamps[0], unit), names, values)]
+    ends = [*compress(count(1), map(ne, stamps, stamps[1:])), len(stamps)]
+    return [
+        (timestamp(stamps[start], unit), names[start:end], values[start:end])
+        for start, end in pairwise([0, *ends])
+    ]
 
 
 def timestamp(value: Any, unit: TimeUnit = "ms") -> int | None:

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
+
+from paho.mqtt.matcher import MQTTMatcher
 
 from tocsin_agent.core import quality
 from tocsin_agent.mqtt.connection import Connection, check_files, connect
@@ -39,10 +41,10 @@ class MqttSource:
         self._name, self._config, self._outlet = name, config, outlet
         self._intake = Intake(name, config, outlet.health, self._route)
         self._bound: dict[str, list[tuple[str, Binding]]] = {}
-        self._wildcards: list[str] = []
         self._fresh: set[str] = set()
         """Channels with a tag that has not yet been offered a retained value or a birth."""
         self._rebound = asyncio.Event()
+        self.bind([])
 
     def check(self, address: str) -> None:
         self._intake.dialect.locate(address)
@@ -58,7 +60,9 @@ class MqttSource:
                 value = self._intake.dialect.latest(channel).get(name, UNREADABLE)
                 if value is not UNREADABLE:
                     binding.sink.recall(binding.tag, None, value)
-        self._wildcards = [channel for channel in self._bound if {"+", "#"} & set(channel)]
+        self._matcher: Any = MQTTMatcher()  # type: ignore[no-untyped-call]
+        for channel, bound in self._bound.items():
+            self._matcher[channel] = bound
         self._intake.reroute()
         self._rebound.set()
 
@@ -66,6 +70,8 @@ class MqttSource:
         self._fresh = set(self._bound)
         async with connect(self._config, self._outlet.health, self._receive, pace=PACE) as opened:
             self._intake.connection = opened
+            if self.vouches:  # but not for values from before: a death may have gone unheard
+                self._lose(self._bound)
             try:
                 await opened.serve(self._keep_subscribed(opened))
             finally:
@@ -76,9 +82,8 @@ class MqttSource:
         self._outlet.flush()
 
     def _route(self, channel: str) -> Route | None:
-        matches = {channel, *(each for each in self._wildcards if covers(each, channel))}
-        bound = [pair for each in matches for pair in self._bound.get(each, ())]
-        return Route(bound, self._config.clock == "source") if bound else None
+        bound = [pair for each in self._matcher.iter_match(channel) for pair in each]
+        return Route(bound, self._config.clock == "source", self.vouches) if bound else None
 
     def _filters(self, channel: str) -> set[str]:
         return {
@@ -125,7 +130,10 @@ class MqttSource:
         self._outlet.health.error = complaint
         if complaint:
             log.warning("source %s: %s", self._name, complaint)
-        for channel in unheard:
+        self._lose(unheard)
+
+    def _lose(self, channels: Iterable[str]) -> None:
+        for channel in channels:
             for _, binding in self._bound.get(channel, ()):
                 binding.sink.lose(binding.tag, quality.MISSING)
 

@@ -74,7 +74,7 @@ class SparkplugDialect:
         destination = self._directory(_Node(group, name).channel(device))
         if destination is None and device:
             read = self._overhear
-        return partial(read, (group, name), device), destination or Route((), trusts_time=True)
+        return partial(read, (group, name), device), destination or Route(())
 
     def subscribed(self, channel: str) -> None:
         _, group, _, name, *_ = channel.split("/")
@@ -120,12 +120,12 @@ class SparkplugDialect:
         if not catalogue.types:
             self._ask(node)
         try:
-            envelope, frames = catalogue.read(data)
+            payload, frames = catalogue.read(data)
         except Unborn as error:
             self._ask(node)
             advice = "" if self._send else ": restart the node, or set rebirth = true"
             raise Malformed(f"{error}{advice}") from None
-        self._count(node, envelope)
+        self._count(node, payload)
         return catalogue.remember(frames)
 
     def _death(self, key: tuple[str, str], device: str, data: bytes) -> list[Frame]:

@@ -4,7 +4,7 @@ import re
 
 from tocsin_schemas.errors import TocsinError
 
-_LONGEST = 1_024
+_LONGEST, _MOST_LEVELS = 1_024, 200
 # A `#` that is a whole last level is MQTT's wildcard. Any other starts the field.
 _ADDRESS = re.compile(r"((?:[^#]*/)?#(?=#|\Z)|[^#]*)(?:#(.*))?", re.DOTALL)
 _FILTER = re.compile(r"((\+|[^/+#]*)/)*(\+|#|[^/+#]*)")
@@ -21,10 +21,11 @@ def split_address(address: str) -> tuple[str, str]:
 
 def check_filter(text: str) -> None:
     unprintable = re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", text)
-    if not 0 < len(text) <= _LONGEST or unprintable or not _FILTER.fullmatch(text):
+    fits = 0 < len(text) <= _LONGEST and text.count("/") < _MOST_LEVELS
+    if not fits or unprintable or not _FILTER.fullmatch(text):
         raise TocsinError(
             f"{text[:_LONGEST]!r} is not an MQTT topic: it has 1 to {_LONGEST} printable "
-            "characters, `+` stands for a whole level, and `#` for all the last ones"
+            f"characters in up to {_MOST_LEVELS} levels, `+` is a whole level, and `#` the last"
         )
 
 
