@@ -10,10 +10,12 @@ from scipy.special import softmax
 from tocsin_agent.models.model import open_session
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.methods import UNLABELLED, Examples, Parent, find
+from tocsin_trainer.model.features import STATISTICS
 from tocsin_trainer.neural.mmd import MANY_KERNELS, ONE_KERNEL, squared_mmd
-from tocsin_trainer.neural.network import direction, encode
+from tocsin_trainer.neural.network import encode, inputs_of
 
-TAGS, WIDTH = 6, 24
+TAGS = 3
+WIDTH = TAGS * len(STATISTICS)
 CLASSES = ("normal", "leak", "wear", "jam")
 METHODS = ("logistic", "svm", "forest", "autoencoder", "mlp", "cnn")
 TRANSFERS = ("parameter", "mmd", "mk-mmd")
@@ -21,11 +23,11 @@ TRANSFERS = ("parameter", "mmd", "mk-mmd")
 
 def features_of(labels, seed, new=False):
     """In the new condition, each fault also moves features that it left alone in the old."""
-    features = np.random.default_rng(seed).normal(0, 0.3, (len(labels), WIDTH))
+    features = np.random.default_rng(seed).normal(0, 1, (len(labels), WIDTH))
     for row, label in zip(features, labels, strict=True):
         if label:
-            row[3 * label : 3 * label + 3] += 2
-            row[11 + 3 * label : 14 + 3 * label] += 2 * new
+            row[3 * label + 3 : 3 * label + 6] += 9
+            row[3 * label + 30 : 3 * label + 33] += 9 * new
     return features.astype(np.float32)
 
 
@@ -88,7 +90,7 @@ def test_feature_transfer_draws_unlabelled_faults_onto_the_old_condition(method,
 
     def gap(weights):
         old, new = (
-            encode(np, weights, direction(np, features_of([1] * 50, 5, new))).mean(axis=0)
+            encode(np, weights, inputs_of(features_of([1] * 50, 5, new))).mean(axis=0)
             for new in (False, True)
         )
         return np.linalg.norm(old - new) / np.linalg.norm(old)

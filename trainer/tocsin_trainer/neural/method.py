@@ -16,9 +16,9 @@ from tocsin_trainer.neural.network import (
     SPREADS,
     Network,
     Weights,
-    direction,
     encode,
     initial_weights,
+    inputs_of,
 )
 
 EPOCHS = 30
@@ -32,9 +32,8 @@ def _fit(kind: str, examples: Examples, parent: Parent | None, seed: int) -> Net
     """Trains from nothing. When adapting, that is on the parent's memory and the new rows."""
     _refuse_federated(parent)
     examples = examples.labelled
-    width = examples.features.shape[1]
-    weights = initial_weights(kind, width, examples.tags, len(examples.classes), seed)
-    inputs = direction(np, examples.features)
+    inputs = inputs_of(examples.features)
+    weights = initial_weights(kind, examples.tags, len(examples.classes), seed)
     epochs = epochs_of(inputs, examples.labels, np.random.default_rng(seed))
     return Network(descend(weights, epochs, falling_rates(EPOCHS))[0])
 
@@ -49,7 +48,7 @@ def fit_parameter(examples: Examples, parent: Parent | None, seed: int) -> Netwo
     if not examples.labels[examples.fresh].any():
         return Network(weights)
     random = np.random.default_rng(seed)
-    features = encode(np, weights, direction(np, examples.features))
+    features = encode(np, weights, inputs_of(examples.features))
     labels = examples.labels
     if CENTRES in weights:
         # A federated model comes with no examples, and a head fitted without a fault forgets it.
@@ -94,7 +93,7 @@ def _matched(
     A new condition brings mostly normal rows and the old are full of faults, so matching the two
     as wholes would drag the faults onto normal.
     """
-    inputs, known = direction(np, examples.features), examples.labels != UNLABELLED
+    inputs, known = inputs_of(examples.features), examples.labels != UNLABELLED
     source = np.flatnonzero(known & ~examples.fresh)
     source = source[np.argsort(guesses[source], kind="stable")]
     target = np.flatnonzero(examples.fresh & np.isin(guesses, guesses[source]))

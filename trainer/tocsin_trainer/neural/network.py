@@ -16,11 +16,14 @@ from numpy.typing import NDArray
 from spox import Var
 from spox.opset.ai.onnx import v21 as op
 
-Weights = dict[str, NDArray[np.float32]]
+from tocsin_trainer.methods.direction import directions, directions_graph
+from tocsin_trainer.model.features import STATISTICS
+from tocsin_trainer.model.tensors import Floats, floats
+
+Weights = dict[str, Floats]
 
 HIDDEN, CODE = 64, 32
 FILTERS, FILTER_TAGS = 6, 3
-NOISE_FLOOR = 0.4
 GAIN = 8.0
 CENTRES, SPREADS = "centres", "spreads"
 """Beside a federated network's weights: each class's mean and deviation in its last features."""
@@ -29,24 +32,11 @@ CENTRES, SPREADS = "centres", "spreads"
 class _Onnx:
     """The few NumPy functions that the forward pass needs, as ONNX operators."""
 
-    add, subtract, multiply, divide = map(staticmethod, (op.add, op.sub, op.mul, op.div))
-    matmul, sqrt = staticmethod(op.matmul), staticmethod(op.sqrt)
+    add, matmul, asarray = staticmethod(op.add), staticmethod(op.matmul), staticmethod(floats)
 
     @staticmethod
-    def asarray(values: Any) -> Var:
-        return op.const(np.asarray(values, np.float32))
-
-    @classmethod
-    def maximum(cls, x: Var, floor: float) -> Var:
-        return op.clip(x, cls.asarray(floor))
-
-    @classmethod
-    def clip(cls, x: Var, low: float, high: float) -> Var:
-        return op.clip(x, cls.asarray(low), cls.asarray(high))
-
-    @staticmethod
-    def sum(x: Var, axis: int, keepdims: bool) -> Var:
-        return op.reduce_sum(x, op.const([axis]), keepdims=int(keepdims))
+    def maximum(x: Var, floor: float) -> Var:
+        return op.clip(x, floats(floor))
 
     @staticmethod
     def take(x: Var, indices: NDArray[np.int64], axis: int) -> Var:
@@ -57,12 +47,9 @@ class _Onnx:
         return op.reshape(x, op.const(shape))
 
 
-def direction(xp: Any, features: Any) -> Any:
+def inputs_of(features: Floats) -> Floats:
     """Which way the features point, so that a fault keeps its name however large it grows."""
-    clear = xp.subtract(features, xp.clip(features, -NOISE_FLOOR, NOISE_FLOOR))
-    square = xp.sum(xp.multiply(clear, clear), axis=1, keepdims=True)
-    length = xp.sqrt(xp.add(square, xp.asarray(np.float32(1))))
-    return xp.multiply(clear, xp.divide(xp.asarray(np.float32(GAIN)), length))
+    return (GAIN * directions(features)).astype(np.float32)
 
 
 def layer(xp: Any, weights: Mapping[str, Any], name: str, x: Any) -> Any:
@@ -89,26 +76,27 @@ def _patches(statistics: int, tags: int) -> NDArray[np.int64]:
     return (neighbours[:, :, None] + tags * np.arange(statistics)).astype(np.int64).ravel()
 
 
-def initial_weights(kind: str, features: int, tags: int, classes: int, seed: int) -> Weights:
+def initial_weights(kind: str, tags: int, classes: int, seed: int) -> Weights:
+    inputs = inputs_of(np.zeros((1, len(STATISTICS) * tags), np.float32)).shape[1]
     shapes = {
-        "mlp": {"hidden": (features, HIDDEN), "head": (HIDDEN, classes)},
+        "mlp": {"hidden": (inputs, HIDDEN), "head": (HIDDEN, classes)},
         "cnn": {
-            "filter": (features // tags * FILTER_TAGS, FILTERS),
+            "filter": (inputs // tags * FILTER_TAGS, FILTERS),
             "hidden": (tags * FILTERS, HIDDEN),
             "head": (HIDDEN, classes),
         },
         "autoencoder": {
-            "hidden": (features, HIDDEN),
+            "hidden": (inputs, HIDDEN),
             "code": (HIDDEN, CODE),
             "head": (CODE, classes),
-            "decoder": (CODE, features),
+            "decoder": (CODE, inputs),
         },
     }[kind]
     random = np.random.default_rng(seed)
     weights = {}
-    for name, (inputs, outputs) in shapes.items():
-        weights[name] = random.normal(0, inputs**-0.5, (inputs, outputs)).astype(np.float32)
-        weights[f"{name}.bias"] = np.zeros(outputs, np.float32)
+    for name, shape in shapes.items():
+        weights[name] = random.normal(0, shape[0] ** -0.5, shape).astype(np.float32)
+        weights[f"{name}.bias"] = np.zeros(shape[1], np.float32)
     return weights
 
 
@@ -118,16 +106,16 @@ class Network:
 
     weights: Weights
 
-    def scores(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
-        scores: NDArray[np.float32] = self._forward(np, features)
+    def scores(self, features: Floats) -> Floats:
+        scores: Floats = self._forward(np, inputs_of(features))
         return scores
 
     def graph(self, features: Var) -> Var:
-        scores: Var = self._forward(_Onnx, features)
+        scores: Var = self._forward(_Onnx, op.mul(directions_graph(features), floats(GAIN)))
         return scores
 
     def arrays(self) -> Weights:
         return self.weights
 
-    def _forward(self, xp: Any, features: Any) -> Any:
-        return layer(xp, self.weights, "head", encode(xp, self.weights, direction(xp, features)))
+    def _forward(self, xp: Any, inputs: Any) -> Any:
+        return layer(xp, self.weights, "head", encode(xp, self.weights, inputs))

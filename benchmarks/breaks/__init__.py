@@ -1,0 +1,1 @@
+"""The paper-breakage experiments: classifiers, transfer and federation."""

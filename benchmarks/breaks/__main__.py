@@ -1,0 +1,50 @@
+"""`python -m benchmarks.breaks` rewrites the tables of docs/paper-machine.md."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from benchmarks.breaks import alarms, plants, windows
+from benchmarks.pages import DOCS, publish
+
+Tables = Iterator[tuple[str, pl.DataFrame]]
+
+
+def targets(data: Path, folder: Path) -> Tables:
+    yield "breaks", alarms.breaks(data, folder)
+    yield "federated alarms", alarms.federation(plants.tennessee_eastman(data, folder), folder)
+
+
+def machine(data: Path, folder: Path) -> Tables:
+    return windows.tables(plants.paper_machine(data, folder), folder)
+
+
+def eastman(data: Path, folder: Path) -> Tables:
+    return windows.tables(plants.tennessee_eastman(data, folder), folder)
+
+
+_PARTS = {part.__name__: part for part in (targets, machine, eastman)}
+
+
+@click.command(help=__doc__)
+@click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
+@click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default="../shared/data",
+    show_default=True,
+    help="The folder that holds paper_machine and tep_modes.",
+)
+def main(parts: tuple[str, ...], data: Path) -> None:
+    with threadpool_limits(1), TemporaryDirectory() as folder:
+        for part in parts or _PARTS:
+            for name, table in _PARTS[part](data, Path(folder)):
+                publish(DOCS / "paper-machine.md", name, table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,163 @@
+"""`tocsin federate`"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.cli.options import (
+    Duration,
+    data_options,
+    protect_inputs,
+    read_data,
+    reading_options,
+)
+
+if TYPE_CHECKING:
+    from tocsin_trainer.history import ReadOptions
+
+_say = partial(click.echo, err=True)
+_out = click.option(
+    "--out",
+    required=True,
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="The model file to write.",
+)
+_patience = click.option(
+    "--patience",
+    type=Duration(),
+    default="30m",
+    show_default=True,
+    help="How long to wait for the other end.",
+)
+_CHOICES: dict[str, tuple[Any, Any, str]] = {
+    "network": (click.Choice(["mlp", "cnn"]), "mlp", "Fully connected, or convolutional."),
+    "strategy": (
+        click.Choice(["fedprox", "fedavg"]),
+        "fedprox",
+        "FedProx keeps each site near the shared weights.",
+    ),
+    "compression": (
+        click.FloatRange(0.01, 1),
+        1.0,
+        "Send at most this share of the bytes in each round.",
+    ),
+    "rounds": (click.IntRange(1, 1000), 15, "How often the sites' weights are averaged."),
+    "epochs": (click.IntRange(1, 1000), 2, "Local epochs in each round."),
+    "seed": (click.IntRange(0, 2**31), 0, "The same data and seed give the same model."),
+}
+
+
+def _choices(command: Callable[..., Any]) -> Callable[..., Any]:
+    for name, (kind, default, text) in reversed(_CHOICES.items()):
+        click.option(f"--{name}", type=kind, default=default, show_default=True, help=text)(command)
+    return command
+
+
+class _LocalByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in (*self.commands, *ctx.help_option_names):
+            args = ["local", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(cls=_LocalByDefault)
+def federate() -> None:
+    """Train one model across sites that keep their rows.
+
+    \b
+    In one process:   tocsin federate north/ south/ --out shared.onnx
+    Across machines:  invite, then serve at the coordinator and join at each site.
+    """
+
+
+@federate.command()
+@click.argument("sites", nargs=-1, required=True, type=click.Path(path_type=Path, exists=True))
+@_out
+@_choices
+@reading_options
+def local(sites: tuple[Path, ...], out: Path, reading: "ReadOptions", **choices: Any) -> None:
+    """Train in one process, from a folder for each site (the default).
+
+    --labels names a file in each site's folder.
+    """
+    from dataclasses import replace
+
+    from tocsin_trainer.federated.coordinator import Choices
+    from tocsin_trainer.federated.roles import run_locally
+
+    _check_out(out, *sites)
+    histories = {}
+    for site in sites:
+        name = site.resolve().name if site.is_dir() else site.stem
+        if name in histories:
+            raise TocsinError(f"{site}: two sites are named {name}; give each its own name")
+        labels = reading.labels and site / reading.labels
+        histories[name] = read_data([site], replace(reading, labels=labels))
+    _report(out, run_locally(histories, Choices(**choices), out, _say))
+
+
+@federate.command()
+@click.argument("sites", nargs=-1, required=True)
+@click.option("--address", required=True, metavar="HOST:PORT", help="Where sites reach you.")
+@click.option(
+    "--out", required=True, type=click.Path(path_type=Path), help="A new folder for the keys."
+)
+def invite(sites: tuple[str, ...], address: str, out: Path) -> None:
+    """Make the coordinator's certificate and a key for each site."""
+    from tocsin_trainer.federated import invitations
+
+    for path in invitations.invite(out, address, sites):
+        click.echo(f"Wrote {path}")
+    click.echo(f"Hand each site its file privately. Then: tocsin federate serve {out} --out M.onnx")
+
+
+@federate.command()
+@click.argument("keys", type=click.Path(path_type=Path, exists=True, file_okay=False))
+@_out
+@_choices
+@_patience
+def serve(keys: Path, out: Path, patience: int, **choices: Any) -> None:
+    """Coordinate the invited sites. KEYS is the folder from `invite`."""
+    from tocsin_trainer.federated import invitations, roles
+    from tocsin_trainer.federated.coordinator import Choices
+
+    _check_out(out, keys)
+    federation = invitations.read(keys / invitations.COORDINATOR_FILE, invitations.Federation)
+    _report(out, roles.serve(federation, Choices(**choices), out, patience / 1000, _say))
+
+
+@federate.command()
+@click.argument("invitation", type=click.Path(path_type=Path))
+@_out
+@_patience
+@data_options
+def join(
+    invitation: Path, data: tuple[Path, ...], reading: "ReadOptions", out: Path, patience: int
+) -> None:
+    """Take part as one site, and receive the model."""
+    from tocsin_trainer.federated import invitations, roles
+
+    _check_out(out, invitation, *data, reading.labels)
+    keys = invitations.read(invitation, invitations.Invitation)
+    roles.join(keys, read_data(data, reading), out, patience / 1000, _say)
+    click.echo(f"Wrote {out}")
+
+
+def _check_out(out: Path, *inputs: Path | None) -> None:
+    """Before the rounds, which take other people's time too."""
+    protect_inputs([out], inputs)
+    if not out.parent.is_dir():
+        raise TocsinError(f"{out}: there is no folder {out.parent}; create it first")
+
+
+def _report(out: Path, figures: dict[str, Any]) -> None:
+    for site, rounds in figures["rounds_of"].items():
+        if rounds < figures["rounds"]:
+            click.echo(f"Site {site} took part in {rounds} of {figures['rounds']} rounds.")
+    up, down = figures["bytes_up"], figures["bytes_down"]
+    click.echo(f"In the rounds, sites sent {up:,} bytes and received {down:,}.")
+    click.echo(f"Wrote {out}")
