@@ -21,6 +21,7 @@ class Scene:
     learnt: bool
     """Whether the live model has been taught this. If not, any alarm will do."""
     start: int
+    """The moment at which it began, which is a period before its first row."""
     end: int
 
 
@@ -40,7 +41,7 @@ def judge(scene: Scene, events: Sequence[Event]) -> Result:
         for event in events
         if event.event in ("raised", "changed", "cleared") and time_of(event) <= scene.end
     ]
-    within = [event for event in told if time_of(event) >= scene.start]
+    within = [event for event in told if time_of(event) > scene.start]
     raises = sum(event.event == "raised" for event in within)
     shown = told[-1].fault if told and told[-1].event != "cleared" else ""
     minutes = (time_of(within[-1]) - scene.start) / 60_000 if shown and within else None

@@ -33,7 +33,7 @@ class Screen:
     def __init__(self) -> None:
         self.console = Console(highlight=False, markup=False, emoji=False)
         self.console.width = min(self.console.width, 100) if self.console.is_terminal else 100
-        self._footer = Spinner("dots", style="dim")
+        self._footer = Spinner("dots", Text("working", "dim"), style="dim")
         self.live = Live(self._footer, console=self.console, transient=True, refresh_per_second=8)
 
     def heading(self, text: str) -> None:

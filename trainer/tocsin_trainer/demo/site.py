@@ -63,21 +63,22 @@ class Command:
     def __init__(self, line: str, folder: Path) -> None:
         program, *arguments = line.split()
         self.line, self._log = line, folder / f"{arguments[0]}.log"
-        with self._log.open("wb") as log:
+        self._out = self._log.with_suffix(".txt")
+        with self._out.open("wb") as out, self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", _PACKAGES[program], *arguments],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdout=out,
                 stderr=log,
             )
 
     def output(self) -> list[str]:
-        return self._log.read_text(errors="replace").splitlines()
+        return self._out.read_text(errors="replace").splitlines()
 
     def done(self) -> bool:
         if self._process.poll():
-            last = "".join(self.output()[-1:])
+            last = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
             raise TocsinError(f"`{self.line}` ended with status {self._process.returncode}: {last}")
         return self._process.returncode is not None
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from tocsin_schemas.card import NORMAL
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Event
 from tocsin_trainer.demo.scenes import Scene, judge
@@ -17,7 +16,7 @@ from tocsin_trainer.demo.screen import Screen
 from tocsin_trainer.demo.site import CONFIG, UNIT, Site
 from tocsin_trainer.history import write_frame
 from tocsin_trainer.plant.grinding import Circuit
-from tocsin_trainer.plant.logbook import Logbook, simulate
+from tocsin_trainer.plant.logbook import START, Logbook, simulate
 from tocsin_trainer.plant.stopping import stoppable
 from tocsin_trainer.plant.stream import Stream, frame_series, paced
 
@@ -27,9 +26,10 @@ _ONSETS = {
     "water_valve": "The sump water valve sticks part shut.",
     "ore_overload": "The feeder starts to deliver too much ore.",
 }
-_HISTORY_HOURS, _COMMISSIONING_HOURS = 48, 12
+_HISTORY_HOURS, _COMMISSIONING_HOURS = 168, 12
+_PERIOD = 30_000
 # Times real time, for a person who is watching.
-_SLOW, _FAST, _ENCORE = 900, 12_000, 300
+_ENCORE, _SWAPPING, _FAULTY, _CALM, _SETTLING, _UNEVENTFUL = 300, 450, 900, 1800, 3600, 20_000
 
 
 def tell(once: bool) -> None:
@@ -52,6 +52,11 @@ def tell(once: bool) -> None:
         raise TocsinError("the demo was stopped before its end")
     if once and wrong:
         raise TocsinError(f"SCADA did not get what it should: {'; '.join(wrong)}")
+
+
+def _span(rows: pl.DataFrame) -> tuple[int, int]:
+    times = rows["time"].dt.epoch("ms")
+    return times[0] - _PERIOD, times[-1]
 
 
 class _Story:
@@ -88,11 +93,10 @@ class _Story:
             ]
         )
         # Another seed, so that the model meets nothing that it was trained on.
-        after = history["time"].dt.epoch("ms")[-1] + 1
-        self._book = Logbook(Circuit(seed=1), after)
+        self._book = Logbook(Circuit(seed=1), START + history.height * _PERIOD + _PERIOD)
 
     def name_a_fault(self) -> None:
-        self._scene("Soft ore, normal", self._book.normal(1), "The mill runs on soft ore.")
+        self._scene("Soft ore, normal", self._book.normal(1), _CALM, "The mill runs on soft ore.")
         self._fault("Soft ore", _OLD_FAULTS[0], 0.5)
 
     def change_the_ore(self) -> pl.DataFrame:
@@ -100,10 +104,10 @@ class _Story:
         book = self._book
         self._screen.heading("3. The ore changes, and brings a new fault")
         book.circuit.condition = "hard_ore"
-        self._play(book.settle(), _SLOW * 4, "Hard ore arrives. Operators change the set points.")
+        self._play(book.settle(), _SETTLING, "Hard ore arrives. Operators change the set points.")
         normal = book.normal(_COMMISSIONING_HOURS)
         told = f"It runs well for {_COMMISSIONING_HOURS} hours, but not as the model knows it."
-        self._scene("Hard ore, normal", normal, told, _FAST, learnt=False)
+        self._scene("Hard ore, normal", normal, _UNEVENTFUL, told, learnt=False)
         return pl.concat([normal, self._fault("Hard ore", _NEW_FAULT, 0.8, learnt=False)])
 
     def adapt(self, history: pl.DataFrame) -> None:
@@ -116,10 +120,10 @@ class _Story:
         ):
             screen.command(line)
             with site.running(line) as command:
-                self._play(self._book.normal(0.25), _SLOW, catch_up=False)
+                self._play(self._book.normal(0.25), _SWAPPING, catch_up=False)
             if "adapt" in line:
                 screen.output(command.output())
-        self._scene("Hard ore, normal, new model", self._book.normal(1))
+        self._scene("Hard ore, normal, new model", self._book.normal(1), _CALM)
 
     def name_the_new_fault(self) -> None:
         self._screen.heading("5. The new fault comes back, and so does an old one")
@@ -146,27 +150,26 @@ class _Story:
 
     def _fault(self, ore: str, fault: str, severity: float, learnt: bool = True) -> pl.DataFrame:
         rows = self._book.fault(fault, severity)
-        self._scene(f"{ore}, {fault}", rows, _ONSETS[fault], learnt=learnt)
-        self._play(self._book.settle(), _SLOW * 4, "It is repaired.")
+        self._scene(f"{ore}, {fault}", rows, _FAULTY, _ONSETS[fault], learnt=learnt)
+        self._play(self._book.settle(), _SETTLING, "It is repaired.")
         return rows
 
     def _scene(
         self,
         title: str,
         rows: pl.DataFrame,
+        speed: float,
         told: str = "",
-        speed: float = _SLOW,
         learnt: bool = True,
     ) -> None:
-        times = rows["time"].dt.epoch("ms")
-        self._scenes.append(Scene(title, rows["label"][0], learnt, times[0], times[-1]))
-        self._play(rows, speed * (2 if rows["label"][0] == NORMAL else 1), told)
+        self._scenes.append(Scene(title, rows["label"][0], learnt, *_span(rows)))
+        self._play(rows, speed, told)
 
     def _play(
         self, rows: pl.DataFrame, speed: float, told: str = "", catch_up: bool = True
     ) -> None:
         if told:
-            self._screen.plant(rows["time"].dt.epoch("ms")[0], told)
+            self._screen.plant(_span(rows)[0], told)
         hurry = speed != _ENCORE and not self._screen.console.is_terminal
         for reading in paced(Stream(frame_series(rows)), math.inf if hurry else speed):
             self._site.send(reading)
