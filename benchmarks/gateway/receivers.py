@@ -23,7 +23,11 @@ class Peer:
         self.process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
         self._count = None
         threading.Thread(target=self._read, daemon=True).start()
-        wait_for(lambda: self._count is not None, "the peer")
+        try:
+            wait_for(lambda: self._count is not None, "the peer")
+        except TimeoutError:
+            self.close()
+            raise
 
     def _read(self):
         for line in self.process.stdout:

@@ -179,3 +179,12 @@ def test_overload_sheds_calm_rows_and_still_raises():
     plant.run(50, overloaded=True)
     assert plant.unit.live.shed > 35
     assert plant.run(7, overloaded=True, flow=(20,)).alarm
+
+
+def test_samples_are_urgent_only_when_the_next_row_could_bring_an_event():
+    plant, urgent = Plant(), []
+    plant.run(5)
+    for flow in (10, 20, 20, 20, 10, 10):
+        plant.run(1, flow=(flow,))
+        urgent.append(plant.unit.urgent)
+    assert urgent == [False, True, False, False, True, False]

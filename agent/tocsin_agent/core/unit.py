@@ -46,7 +46,10 @@ class Unit:
         self.comparison = Comparison()
         self.lanes = [live]
         self._notices = Notices()
-        self._judged_before = 0
+        self.urgent = False
+        """Whether its next samples must be read at once: an event may hang on them, or rows are
+        coming faster than real time, so that several may be among them."""
+        self._judged_before = self._last_row = 0
         self._troubles: object = None
 
     @property
@@ -80,6 +83,9 @@ class Unit:
         """Follow up on the rows just judged. Returns the live model's."""
         live = self.live
         taken, live.taken = live.taken, []
+        if taken:
+            hurried = len(taken) > 1 or now - self._last_row < live.card.period_ms / 2
+            self.urgent, self._last_row = hurried or live.watch.on_edge(), now
         if len(self.lanes) > 1:
             if self.shadow:
                 self.comparison.count(taken, self.shadow.taken)
@@ -131,6 +137,7 @@ class Unit:
         lane.watch.take_over(self.live.watch)
         lane.rows, lane.judged, lane.shed = self.live.rows, self.live.judged, self.live.shed
         self.live = lane
+        self.urgent |= lane.watch.on_edge()
         self._list_lanes()
 
     def renew(self, remake: Callable[[Lane], Lane]) -> None:
@@ -161,6 +168,7 @@ class Unit:
         blind = notices.told("no_data") or degraded or "a gap in the data"
         suppressed = "the plant-state tag says so" if sight == "suppressed" else ""
         drift = listed(dict.fromkeys(live.health.drifting, "away from normal for long"))
+        drift = drift and (notices.told("drift") or drift)  # once for each spell
         told = [
             notices.tell(annunciator, "suppressed", "unsuppressed", suppressed, now),
             notices.tell(

@@ -41,7 +41,19 @@ class Watch:
         ]
         self._classes = [_with_rules(each, rules) for each in classes]
         self._named = {each.name: each for each in self._classes}
+        self._soonest_on = min(each.on_delay for each in self._classes)
+        self._soonest_rename = min(each.rename_delay for each in self._classes)
         self._conditions = {each.name: index for index, each in enumerate(self.card.conditions)}
+
+    def on_edge(self) -> bool:
+        """Whether the very next row could raise, rename or clear the alarm."""
+        alarm = self.annunciator.memory.alarm
+        if not alarm.fault:
+            return alarm.abnormal_rows + 1 >= self._soonest_on
+        rival_rows = alarm.rival_rows if alarm.rival != alarm.fault else 0
+        off_delay = self._named.get(alarm.fault, self._classes[0]).off_delay
+        ending = self.run_ended or alarm.calm_rows + 1 >= off_delay
+        return ending or rival_rows + 1 >= self._soonest_rename
 
     def held_condition(self, frame: Frame, outputs: Outputs, index: int) -> int | None:
         """The condition to ask again with, where a fault has fooled the model's recognition."""

@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
+from operator import attrgetter
 
 from tocsin_agent.core.batch import Batch
 from tocsin_agent.core.lane import Lane
@@ -24,6 +25,8 @@ from tocsin_schemas.times import iso
 log = logging.getLogger(__name__)
 
 _RECORD_EVERY = 2_000
+_MOST_LEEWAY = 0.2
+_urgent = attrgetter("urgent")
 
 
 class Gateway:
@@ -43,7 +46,7 @@ class Gateway:
         self.clock, self.load, self.board = RunningClock(), Load(), Board(self._show)
         self.follow_incoming: Callable[[str], None] = lambda name: None
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.page_url = ""
+        self.page_url, self._leeway = "", 0.0
         self._heartbeat = self._next_beat = self._next_recording = 0
 
     def flush(self) -> None:
@@ -55,6 +58,10 @@ class Gateway:
         }
         if stirred:
             self.advance(stirred)
+
+    def leeway(self) -> float:
+        """Waking up costs more than the work, so a calm plant's samples are read in fewer turns."""
+        return 0 if any(map(_urgent, self.units.values())) else self._leeway
 
     def advance(self, units: Mapping[str, Unit]) -> None:
         try:
@@ -126,6 +133,8 @@ class Gateway:
         """Bring subscriptions, and the faults that SCADA knows of, in line with the models."""
         for link in self.links.values():
             link.bind(self.units.values())
+        periods = (lane.card.period for unit in self.units.values() for lane in unit.lanes)
+        self._leeway = min(_MOST_LEEWAY, min(periods, default=0) / 5)
         faults = {
             name: [each.name for each in unit.live.card.classes[1:]]
             for name, unit in self.units.items()

@@ -28,11 +28,14 @@ class Link:
         settings: connections.Source,
         state_dir: Path,
         flush: Callable[[], None],
+        leeway: Callable[[], float],
         on_change: Callable[[str, bool], None],
     ) -> None:
         self.name, self.settings, self.health = name, settings, Health()
         self._on_change, self._told = on_change, ""
-        self.source = open_source(name, settings, Outlet(flush, self._up, state_dir, self.health))
+        self.source = open_source(
+            name, settings, Outlet(flush, self._up, state_dir, self.health, leeway)
+        )
         self._task: asyncio.Task[None] | None = None
         self._bindings: list[Binding] | None = None
 

@@ -89,7 +89,9 @@ class Setup:
         gateway, settings = self._gateway, config.sources[name]
         if (link := gateway.links.get(name)) and link.settings == settings:
             return link
-        return Link(name, settings, config.state_dir, gateway.flush, gateway.source_changed)
+        return Link(
+            name, settings, config.state_dir, gateway.flush, gateway.leeway, gateway.source_changed
+        )
 
     def _scada_link(self, config: Config) -> ScadaLink | None:
         gateway = self._gateway

@@ -41,6 +41,8 @@ class Outlet:
     """Call once a connection's subscriptions stand."""
     state_dir: Path
     health: Health = field(default_factory=Health)
+    leeway: Callable[[], float] = float
+    """Seconds for which samples may now lie unread without delaying any alarm."""
 
 
 class Source(Protocol):
