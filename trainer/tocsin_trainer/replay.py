@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 from tocsin_agent.core.backtest import backtest
 from tocsin_agent.models.model import Model
 from tocsin_schemas.card import Card
-from tocsin_schemas.config import Rules
+from tocsin_schemas.config import Rules, load_config
+from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Evidence
 from tocsin_schemas.times import epoch_ms
 from tocsin_trainer.history import History, Table
+from tocsin_trainer.history.sheet import listed
 
 _STEP = {
     "time": pl.Int64,
@@ -52,10 +55,24 @@ class Replay:
         return states.drop("row").cast({"time": pl.Datetime("ms", "UTC")})
 
 
+def unit_rules(config: Path | None, unit: str | None) -> Rules:
+    if config is None:
+        if unit:
+            raise TocsinError("--unit names a unit of the agent's config; give --config too")
+        return Rules()
+    units = load_config(config).units
+    if unit is None and len(units) == 1:
+        return next(iter(units.values()))
+    if unit is None or unit not in units:
+        raise TocsinError(f"{config}: give --unit as one of {listed(list(units), 10)}")
+    return units[unit]
+
+
 def replay_history(name: str, model: Model, history: History, rules: Rules) -> Replay:
     card = model.card
     tags = (*card.tags, rules.suppress.tag) if rules.suppress else card.tags
-    table = history.grid(tags, card.period_ms, history.max_gap or card.max_gap_ms)
+    classes = [each.name for each in card.classes]
+    table = history.grid(tags, card.period_ms, history.max_gap or card.max_gap_ms, classes)
     plant_state = table.rows.values[:, -1] if rules.suppress else None
     rows = table.rows._replace(values=table.rows.values[:, : len(card.tags)])
     steps = list(backtest(model, rows, rules, plant_state=plant_state))

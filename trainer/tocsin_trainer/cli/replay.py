@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tocsin_agent.commandline import Duration
 from tocsin_trainer.cli.options import data_options, protect_inputs, read_data
 
 if TYPE_CHECKING:
@@ -15,16 +16,57 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 @click.command()
 @click.argument("model", type=_FILE)
-@click.option("--out", type=_FILE, help="Write the state at each row to this CSV or Parquet file.")
+@click.option("--out", type=_FILE, help="Write MODEL's state at each row, as CSV or Parquet.")
+@click.option("--report", type=_FILE, help="Write a report, as one HTML file.")
+@click.option("--compare", type=_FILE, metavar="MODEL", help="Score a second model beside it.")
+@click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@click.option("--config", type=_FILE, help="Apply a unit's alarm rules from this agent config.")
+@click.option("--unit", metavar="NAME", help="That unit, if the config has several.")
+@click.option(
+    "--early",
+    type=Duration(),
+    help="How long before a one-row event an alarm is still a hit.  [default: 5 rows]",
+)
 @data_options
-def replay(model: Path, data: tuple[Path, ...], reading: "ReadOptions", out: Path | None) -> None:
+def replay(
+    model: Path,
+    data: tuple[Path, ...],
+    reading: "ReadOptions",
+    out: Path | None,
+    report: Path | None,
+    compare: Path | None,
+    as_json: bool,
+    config: Path | None,
+    unit: str | None,
+    early: int | None,
+) -> None:
     """Backtest a model on history, and score it where there are labels."""
-    from tocsin_agent.models.model import load_model
-    from tocsin_schemas.config import Rules
-    from tocsin_trainer.history import write_frame
-    from tocsin_trainer.replay import replay_history
+    import msgspec
 
-    protect_inputs([out], [model, *data, reading.labels])
-    result = replay_history(model.name, load_model(model), read_data(data, reading), Rules())
+    from tocsin_agent.models.model import load_model
+    from tocsin_trainer.history import write_frame
+    from tocsin_trainer.replay import replay_history, unit_rules
+    from tocsin_trainer.scoring import score
+
+    protect_inputs([out, report], [model, compare, config, *data, reading.labels])
+    rules = unit_rules(config, unit)
+    paths = [model, compare] if compare else [model]
+    models = [load_model(path) for path in paths]
+    names = [str(path) if compare and model.name == compare.name else path.name for path in paths]
+    history = read_data(data, reading)
+    replays = [replay_history(*each, history, rules) for each in zip(names, models, strict=True)]
+    scores = [score(each, early) for each in replays]
     if out:
-        write_frame(out, result.states_file())
+        write_frame(out, replays[0].states_file())
+    if report:
+        from tocsin_trainer.report.page import write_report
+
+        write_report(report, history, replays, scores)
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode({"models": scores})))
+    else:
+        from tocsin_trainer.report.terminal import show_scores
+
+        show_scores(scores)
+    for path in filter(None, (out, report)):
+        click.echo(f"Wrote {path}", err=True)

@@ -98,8 +98,7 @@ def clocks(text: pl.Series) -> pl.DataFrame:
         return pl.col(name).cast(pl.Int64, strict=False)
 
     half = pl.col("half")
-    hour = pl.when(half.is_null()).then(number("hour"))
-    hour = hour.otherwise(number("hour") % 12 + 12 * (half == "p"))
+    hour = (number("hour") % 12 + 12 * (half == "p")).fill_null(number("hour"))
     fraction = (("0." + pl.col("fraction")).cast(pl.Float64, strict=False) * 1000).round()
     seconds = (hour * 60 + number("minute")) * 60 + number("second").fill_null(0)
     minutes = number("hours") * 60 + number("minutes").fill_null(0)

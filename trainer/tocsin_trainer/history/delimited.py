@@ -80,14 +80,13 @@ def _tidy(text: str, separator: str, origin: str) -> bytes:
     rows = _rows(text.replace("\0", "").rstrip("\x1a"), separator)
     tidy = io.StringIO()
     writer = csv.writer(tidy, delimiter=separator, lineterminator="\n")
-    widest = line = 0
-    for number, row in enumerate(rows):
-        while row and not row[-1] and number >= HEAD_ROWS:
+    widest = 0
+    for line, row in enumerate(rows, 1):
+        while row and not row[-1] and line > HEAD_ROWS:
             row.pop()
         if any(cell.count("\n") > 20 for cell in row if len(cell) > 200):
-            raise TocsinError(f"{origin}, line {line + 1}: a quotation mark is never closed")
-        line += 1
-        if number < HEAD_ROWS:
+            raise TocsinError(f"{origin}, line {line}: a quotation mark is never closed")
+        if line <= HEAD_ROWS:
             widest = max(widest, len(row))
         elif len(row) > widest:
             raise _too_many_cells(f"{origin}, line {line}")

@@ -109,7 +109,7 @@ def _qualified(names: list[str], above: list[list[str]], values: list[int]) -> l
     if details and len(plain) == 1 and not vague:
         names[plain[0]] = next(filter(None, details[0][1:]))
     for row in [*details, *reversed(above)] if vague else ():
-        groups = list(accumulate(row, lambda before, cell: cell or before))
+        groups: list[str] = list(accumulate(row, lambda before, cell: cell or before))
         if len({(groups[column], names[column]) for column in vague}) == len(vague):
             for column in vague:
                 own = "" if column in plain else names[column]

@@ -36,7 +36,8 @@ class Block:
         steps = np.diff(times, prepend=times[:1])
         midnight = (steps < -DAY / 2) & (times.max(initial=0) <= DAY)
         apart = (-steps // DAY + 2) * DAY
-        return times + np.cumsum(np.where(midnight, DAY, np.where(steps < 0, apart, 0)))
+        shifts: Times = np.cumsum(np.where(midnight, DAY, np.where(steps < 0, apart, 0)))
+        return times + shifts
 
 
 def find_blocks(sheet: Sheet, reading: Reading) -> list[Block]:

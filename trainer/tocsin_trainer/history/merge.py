@@ -46,14 +46,12 @@ def merge_tags(pieces: list[Piece], notes: list[str]) -> dict[str, Series]:
         parts[name].append(Series(moment, np.array([np.nan])))
     orders: dict[tuple[int, ...], tuple[Times, Times | None]] = {}
     tags = {}
-    for name, series in parts.items():
-        clocks = tuple(id(each.times) for each in series)
+    for name, own in parts.items():
+        clocks = tuple(id(each.times) for each in own)
         if clocks not in orders:
-            orders[clocks] = _in_order([each.times for each in series])
+            orders[clocks] = _in_order([each.times for each in own])
         times, order = orders[clocks]
-        values = (
-            np.concatenate([each.values for each in series]) if series[1:] else series[0].values
-        )
+        values = np.concatenate([each.values for each in own]) if own[1:] else own[0].values
         tags[name] = Series(times, values if order is None else values[order])
     repeats = {id(times): np.count_nonzero(np.diff(times) == 0) for times, _ in orders.values()}
     if repeating := [name for name, series in tags.items() if repeats[id(series.times)]]:

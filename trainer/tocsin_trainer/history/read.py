@@ -1,9 +1,11 @@
 """From files to a `History`.
 
-files -> sheets of cells -> blocks that share a time column -> each column's role -> samples -> merge
+Files hold sheets of cells. A sheet has blocks of columns that share their times, and in a block
+each column has a role. The samples of all blocks are then merged, tag by tag.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +101,7 @@ def _check_events(
             raise TocsinError(f"{message}; check the dates, or leave out --labels")
         notes.append(message)
     ordered = sorted(events)
-    for earlier, later in zip(ordered, ordered[1:], strict=False):
+    for earlier, later in pairwise(ordered):
         if later.start < earlier.end and label_key(later.fault) != label_key(earlier.fault):
             notes.append(
                 f"{path}: events overlap, first at {iso(later.start)}; "

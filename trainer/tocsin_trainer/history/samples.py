@@ -87,13 +87,14 @@ def _read_block(
             name = ".".join(filter(None, (*prefix, roles.names[column])))
             series = Series(times, numbers[column][rows])
             if column in sparse and values.empty is not None:
-                series = Series(*(part[~values.empty[rows]] for part in series))
+                sampled = ~values.empty[rows]
+                series = Series(times[sampled], series.values[sampled])
             seen[name] += 1
             if seen[name] > 1:
                 reading.notes.append(f"{piece.origin}: several columns are called {name!r}")
                 name = f"{name} ({seen[name]})"
             if prefix and key(name) == key(reading.options.label_column or "label"):
-                piece.labels.append((times, column.pick(pl.Series(rows, dtype=pl.UInt32)).text()))
+                piece.labels.append((times, column.text()[rows]))
             elif not reading.wants(name):
                 continue
             elif prefix and _no_tag(name, series, values, rows):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -11,7 +12,7 @@ import polars as pl
 from tocsin_agent.core.history import Rows, Series, grid_rows
 from tocsin_schemas.card import UNKNOWN
 from tocsin_schemas.errors import TocsinError
-from tocsin_trainer.history.labels import UNLABELLED, Codes, Event, Marks, label_rows
+from tocsin_trainer.history.labels import UNLABELLED, UNNAMED, Codes, Event, Marks, label_rows
 from tocsin_trainer.history.sheet import key, listed
 from tocsin_trainer.history.spacing import infer_max_gap
 
@@ -37,6 +38,17 @@ class Table:
 
     def label_names(self) -> pl.Series:
         return pl.Series("label", [*self.classes, UNKNOWN, None]).gather(self.labels)
+
+    def stretches(self) -> list[tuple[str, slice]]:
+        """The rows of each unbroken stretch of one label. None reaches across a gap."""
+        names = (*self.classes, UNKNOWN)
+        starts = np.union1d(self.rows.starts, np.flatnonzero(np.diff(self.labels)) + 1)
+        bounds = pairwise([*starts.tolist(), len(self.labels)])
+        return [
+            (names[-1 if label == UNNAMED else label], slice(*rows))
+            for label, rows in zip(self.labels[starts].tolist(), bounds, strict=True)
+            if label != UNLABELLED
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -151,7 +151,7 @@ class Calendar:
         def place(text: str) -> str:
             return f"{sheet.at(texts.index_of(text) or 0)}: {text!r}"
 
-        given = self.options.date_order
+        given: str | None = self.options.date_order
         if not fits or (given and given not in fits):
             order = given or max(dates.ORDERS, key=lambda o: sum(o in r for r in read.values()))
             odd = next(text for text, orders in read.items() if order not in orders)

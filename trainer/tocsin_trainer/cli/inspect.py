@@ -1,0 +1,43 @@
+"""`tocsin inspect`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tocsin_trainer.cli.options import data_options, protect_inputs
+
+if TYPE_CHECKING:
+    from tocsin_trainer.history import ReadOptions
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the clean table, as a model would get it, to this CSV or Parquet file.",
+)
+@data_options
+def inspect(
+    data: tuple[Path, ...], reading: "ReadOptions", as_json: bool, out: Path | None
+) -> None:
+    """Show what was read from an export, and what is wrong with it."""
+    import msgspec
+
+    from tocsin_trainer.history import read_history, write_table
+    from tocsin_trainer.inspection import inspect_history
+
+    protect_inputs([out], [*data, reading.labels])
+    history = read_history(data, reading)
+    table = history.grid()
+    inspection = inspect_history(history, table)
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(inspection)))
+    else:
+        from tocsin_trainer.report.terminal import show_inspection
+
+        show_inspection(inspection)
+    if out:
+        write_table(out, table)
+        click.echo(f"Wrote {out}", err=True)

@@ -1,0 +1,1 @@
+"""Results for people: the terminal's summaries and the HTML report."""
