@@ -63,6 +63,12 @@ def test_a_sound_plant_passes(agent, write):
     assert "tocsin/gateway/check" in line(output, "scada")
 
 
+def test_a_value_that_has_stood_for_days_shows_its_age_and_passes(agent, write, plc):
+    plc.send(Reading(now() - 3 * 86_400_000, {"Mill.level": 10}))
+    write(MILL + PRESSURE)
+    assert line(agent("check"), "level").startswith("level 10 7 to 13 good 3 days in normal")
+
+
 def test_each_kind_of_wrong_tag_is_told_apart(agent, write, plc):
     plc.send(Reading(now(), {"Mill.flow": 0.1, "Mill.level": math.nan}))
     write(MILL)

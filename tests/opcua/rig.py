@@ -69,7 +69,7 @@ class Unit:
 
     def __init__(self):
         self.samples = defaultdict(list)
-        self.times = []
+        self.times, self.ages = [], {}
 
     def put(self, tag, time, value):
         self.samples[tag].append((time, flaw(value) or value))
@@ -78,6 +78,9 @@ class Unit:
     def put_many(self, tags, time, values):
         for tag, value in zip(tags, values, strict=True):
             self.put(tag, time, value)
+
+    def recall(self, tag, age, value):
+        self.ages[tag] = age
 
     def lose(self, tag, marker):
         self.samples[tag].append((None, flaw(marker)))

@@ -13,6 +13,7 @@ from tocsin_agent.sources.opcua import addresses
 from tocsin_agent.sources.opcua.publishing import Publisher, as_change, read_published
 from tocsin_agent.sources.opcua.session import plain_errors
 from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.times import epoch_ms
 
 VALUES = {
     "Boolean": st.booleans(),
@@ -76,6 +77,7 @@ def test_the_fast_decoder_reads_what_asyncua_reads(notifications, more, availabl
     ]
     ours = read_published(Buffer(data))
     assert comparable(ours.changes) == comparable(expected)
+    assert ours.server_time == epoch_ms(theirs.NotificationMessage.PublishTime)
     assert (ours.more, ours.acknowledge) == (more, 7 if notifications else None)
 
 

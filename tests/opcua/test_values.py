@@ -145,3 +145,17 @@ async def test_many_tags_are_not_left_at_a_polling_server_s_fastest_rate(
     async with watcher.watching({tag: plc.address(tag) for tag in "abc"[:tags]}):
         await watcher.hears("a", 1.0)
     assert [each.SamplingInterval for each in modified] == asked
+
+
+async def test_a_setpoint_from_days_ago_starts_with_its_unit_s_newest_value(plc, watcher):
+    stamps = {"setpoint": START - 10**9, "flow": START, "wild": 4 * 10**12, "apart": START - 5}
+    for tag, time in stamps.items():
+        await plc.add(tag, 1.0, time=time)
+    ours = {tag: plc.address(tag) for tag in ("setpoint", "flow", "wild")}
+    async with watcher.watching(ours):
+        apart = watcher.bindings({"apart": plc.address("apart")}, other := Unit())
+        watcher.source.bind(watcher.bindings(ours) + apart)
+        assert await other.hears("apart", 1.0) == stamps["apart"]
+    assert watcher.samples["setpoint"] == watcher.samples["flow"] == [(START, 1.0)]
+    assert watcher.samples["wild"] == [(stamps["wild"], 1.0)]
+    assert list(watcher.ages) == ["setpoint"]

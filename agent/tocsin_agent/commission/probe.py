@@ -48,6 +48,9 @@ class Probe:
     def put(self, tag: str, time: int, value: float) -> None:
         skew, before = time - wall_time(), self.seen.get(tag)
         standing = self.lane.places[tag][0] in self._vouching
+        if standing and before and before.retained and before.time is not None:
+            before.retained = False  # the recall told its age, and this tells that it still stands
+            return
         standing &= before is None or before.time == time
         self.seen[tag] = Sighting(value, time, skew=None if standing and skew < -2_000 else skew)
 

@@ -37,6 +37,7 @@ class Published(NamedTuple):
     """The sequence number to acknowledge; none for a keep-alive."""
     more: bool
     """Whether the rest of this publishing cycle follows in another response."""
+    server_time: int
     changes: list[Change]
 
 
@@ -74,7 +75,7 @@ def read_published(response: Buffer) -> Published:
         struct_from_binary(ua.ResponseHeader, response).ServiceResult.check()
     response.skip(4)  # the id of our only subscription
     response.skip(4 * _count(response))  # the sequence numbers that it could send again
-    more, sequence, notifications = struct.unpack("<?I8xi", response.read(17))
+    more, sequence, sent, notifications = struct.unpack("<?Iqi", response.read(17))
     changes: list[Change] = []
     for _ in range(notifications):
         kind = nodeid_from_binary(response).Identifier
@@ -83,7 +84,8 @@ def read_published(response: Buffer) -> Published:
             changes += _read_changes(body)
         elif kind == ObjectIds.StatusChangeNotification_Encoding_DefaultBinary:
             ua.StatusCode(ua.UInt32(int.from_bytes(body[:4], "little"))).check()
-    return Published(sequence if notifications > 0 else None, more, changes)
+    acknowledge = sequence if notifications > 0 else None
+    return Published(acknowledge, more, (sent - _TICKS_TO_1970) // _TICKS, changes)
 
 
 def as_change(notification: ua.MonitoredItemNotification) -> Change:

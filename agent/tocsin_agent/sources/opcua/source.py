@@ -68,14 +68,14 @@ class OpcUaSource:
 
     async def _receive(self, session: Session, subscription: Subscription) -> None:
         cycle: list[Change] = []
-        async for _, more, changes in session.publications(subscription.id):
+        async for _, more, server_time, changes in session.publications(subscription.id):
             self._responses += 1
             cycle += changes
             if cycle and (not more or len(cycle) > CHANGES_PER_CYCLE):
                 for change in cycle:
                     if change[0] == NAMESPACES_HANDLE and isinstance(change[1], list):
                         subscription.see_namespaces(change[1])
-                subscription.vanished |= self._delivery.deliver(cycle, _now())
+                subscription.vanished |= self._delivery.deliver(cycle, server_time, _now())
                 self._outlet.flush()
                 cycle = []
 
