@@ -206,3 +206,12 @@ def test_rows_that_wait_are_bounded():
     for second in range(limits.OPEN_ROWS + 100):
         grid.put_many("ab", START + second * SECOND, [1.0, 2.0])
     assert len(closed(grid, 0)) > 99
+
+
+def test_the_old_times_of_a_subscriptions_first_values_make_no_rows():
+    grid = make_grid(timeout=None)
+    for tag, age in (("a", 86_400), ("b", 3), ("c", 0)):
+        grid.put(tag, START - age * SECOND, 5.0)
+        assert closed(grid, 0) == []
+    assert stream(grid, [1, 2], tags="c") == [(0, [5.0, 5.0, 5.0]), (1, [5.0, 5.0, 1.0])]
+    assert not grid.clock_fault

@@ -5,7 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.service.rig import Rig
-from tests.support.browser import *  # noqa: F403
+from tests.support.browser import browser, page  # noqa: F401
 from tests.support.waiting import wait_for
 
 MARKUP = '<img src=x onerror="document.title=1">'
@@ -33,9 +33,7 @@ COLOURS = """[...document.querySelectorAll('*')].flatMap(node => {
 }).filter(colour => new Set(colour.match(/\\d+/g).slice(0, 3)).size > 1).length"""
 
 
-def test_the_page_is_grey_until_an_alarm_and_shows_names_as_text(rig, page):
-    asked = []
-    page.on("request", lambda request: asked.append(request.url))
+def test_the_page_is_grey_until_an_alarm_and_shows_names_as_text(rig, page):  # noqa: F811
     rig.send(10)
     page.goto(rig.url)
     page.get_by_text("normal", exact=True).wait_for()
@@ -46,7 +44,7 @@ def test_the_page_is_grey_until_an_alarm_and_shows_names_as_text(rig, page):
     assert page.locator("p.fault").inner_text() == MARKUP
     assert page.locator("figure svg").get_attribute("aria-label") == "flow"
     assert page.evaluate(COLOURS) > 0 and page.locator("img").count() == 0
-    assert all(url.startswith(rig.url) for url in asked)
+    assert all(url.startswith(rig.url) for url in page.requested) and not page.errors
     rig.agent.kill()
     page.get_by_text("does not answer").wait_for()
 

@@ -79,6 +79,10 @@ class Framer:
         condition = RECOGNISE if self._selector is None else self._select(values[self._selector])
         return Frame(time, self._append(values, len(flaws)), values, flaws, condition, fresh)
 
+    def has_row(self, time: int) -> bool:
+        """After a restart, a source may repeat the samples of rows that were recorded before it."""
+        return self.time is not None and 0 <= self.time - time <= self._max_gap
+
     def blind(self, missing: int) -> bool:
         return missing > self._card.max_missing or missing == self._tags
 

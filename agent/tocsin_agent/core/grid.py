@@ -63,6 +63,8 @@ class Grid:
         self._closed = self._newest = self._vouched = self._patient_until = NEVER
         self._horizon = self._missed = ALWAYS
         self._running = False
+        self._joining = True
+        """No row has closed since the start, or since every source was dead."""
 
     def put(self, tag: str, time: int, value: float) -> None:
         stamp = self._stamps.get(tag)
@@ -117,7 +119,8 @@ class Grid:
         self.due = now if self._strays.trails else now + _LONGEST_REST
         if self._newest == NEVER:
             return
-        self._horizon = self.clock.time(now) + self._max_gap
+        if self._joining and stirred:
+            _merge_first_values(self._open)
         limit = self.clock.deadline(now)
         if stirred:
             # Once a sample has missed its row, moving past a row is no proof that it is complete.
@@ -127,6 +130,8 @@ class Grid:
             limit = max(limit, sorted(self._open)[-limits.OPEN_ROWS])
         if limit >= self._closed + self._period:
             yield from self._close_until(limit)
+        if self._closed != NEVER:
+            self._horizon = self.clock.time(now) + self._max_gap
         if self._running:
             wait = self._closed + self._period + self.clock.lateness - self.clock.time(now)
             self.due = min(self.due, now + wait)
@@ -147,6 +152,7 @@ class Grid:
                 other._running,
                 other._vouched,
             )
+            self._joining = other._joining
             for slot, cells in other._open.items():
                 self._open[slot] = {tag: cells[tag] for tag in tags if tag in cells}
         held = other._held if other._period == self._period else other._latest()
@@ -244,13 +250,13 @@ class Grid:
             if time not in self._open or not self._running:
                 ahead = min(self._open, default=ALWAYS)
                 if self._running and self._run_ends(time, ahead):
-                    self._running = False
+                    self._running, self._joining = False, ahead == ALWAYS
                     yield time, None
                 if not self._running:
                     if ahead > limit and not self._resumes():
                         return
                     time = min(ahead, limit // self._period * self._period)
-            self._closed, self._running = time, True
+            self._closed, self._running, self._joining = time, True, False
             self._held.update(self._open.pop(time, ()))
             row = self._held
             for feed in self.feeds.values():
@@ -271,3 +277,19 @@ class Grid:
         """A source that vouches is back, though none of its tags has changed."""
         vouched = any(feed.alive and feed.timeout is None for feed in self.feeds.values())
         return vouched and not self._open
+
+
+def _merge_first_values(rows: dict[int, dict[str, float]]) -> None:
+    """A new subscription gets each tag's value with the time of its last change, however old.
+
+    Those times make no rows. So all that comes before any tag's second sample is one row.
+    """
+    first: dict[str, float] = {}
+    last = None
+    for time in sorted(rows):
+        if not first.keys().isdisjoint(rows[time]):
+            break
+        first |= rows.pop(time)
+        last = time
+    if last is not None:
+        rows[last] = first

@@ -59,6 +59,8 @@ class Lane:
         """Overload thins out the judging of a calm unit. Every row still enters its window."""
         watch = self.watch
         for time, values in self.grid.close(now):
+            if values and watch.framer.has_row(time):
+                continue
             frame = watch.framer.frame(time, values)
             if overloaded and frame.phase is Phase.READY and watch.framer.good_rows % _THINNING:
                 alarm = watch.annunciator.memory.alarm
