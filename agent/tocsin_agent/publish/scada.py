@@ -129,6 +129,8 @@ class ScadaLink:
         # The same id each time, so that a new session replaces one that the broker thinks alive.
         client_id = f"tocsin-{self._gateway}"
         async with connect(self._config, self._health, client_id=client_id, will=will) as opened:
+            if not self._denied:
+                log.info("scada: connected")
             self._health.connected = True
             self._note_trouble()
             self._connection, publish = opened, partial(self._publish, opened)

@@ -18,6 +18,7 @@ from tocsin_agent.sources.mqtt.samples import (
 from tocsin_schemas.formats import Layout, TimeUnit
 
 _ABSENT: Any = object()
+_LONGEST_LIST = 256  # a longer one is a waveform, which would cost more than all the tags beside it
 _FLOATS, _NUMBERS = {float}, {float, int, bool}
 
 
@@ -207,7 +208,7 @@ def _leaves(prefix: str, members: Iterable[tuple[Any, Any]]) -> Iterator[tuple[s
             continue
         if type(value) is dict:
             yield from _leaves(f"{name}.", value.items())
-        elif type(value) is list:
-            yield from _leaves(f"{name}.", enumerate(value))
-        else:
+        elif type(value) is not list:
             yield name, value
+        elif len(value) <= _LONGEST_LIST:
+            yield from _leaves(f"{name}.", enumerate(value))
