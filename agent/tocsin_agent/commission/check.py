@@ -26,7 +26,7 @@ class Check:
         self.problems = 0
         self._config, self._say = config, say
         self._links = {
-            name: Link(name, source, config.state_dir, lambda: None, lambda name, up: None)
+            name: Link(name, source, config.state_dir, lambda: None, float, lambda *_: None)
             for name, source in config.sources.items()
         }
         self._probes: dict[str, Probe] = {}

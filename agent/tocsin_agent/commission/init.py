@@ -12,6 +12,8 @@ from tocsin_agent.files import write_atomically
 from tocsin_schemas.config import Config
 from tocsin_schemas.connections import Source
 
+_OWN_TOPICS = "tocsin/"
+
 
 def write_config(draft: Draft, survey: Survey, say: Callable[[str], None]) -> dict[str, str]:
     """Return why each tag without a match has none."""
@@ -31,7 +33,10 @@ def write_config(draft: Draft, survey: Survey, say: Callable[[str], None]) -> di
 async def _offers(draft: Draft, survey: Survey) -> dict[str, list[Offer]]:
     sources = [checked(keys, Source) for keys in draft.sources.values()]
     found = await asyncio.gather(*(survey.offers(None, each, values=False) for each in sources))
-    return dict(zip(draft.sources, found, strict=True))
+    return {
+        name: [offer for offer in offers if not offer.address.startswith(_OWN_TOPICS)]
+        for name, offers in zip(draft.sources, found, strict=True)
+    }
 
 
 def _doubts(

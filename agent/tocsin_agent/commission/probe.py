@@ -49,7 +49,8 @@ class Probe:
         skew, before = time - wall_time(), self.seen.get(tag)
         standing = self.lane.places[tag][0] in self._vouching
         if standing and before and before.retained and before.time is not None:
-            before.retained = False  # the recall told its age, and this tells that it still stands
+            # The recall told its age, and this tells that it still stands.
+            self.seen[tag] = Sighting(value, before.time)
             return
         standing &= before is None or before.time == time
         self.seen[tag] = Sighting(value, time, skew=None if standing and skew < -2_000 else skew)

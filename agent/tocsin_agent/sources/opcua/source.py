@@ -78,6 +78,8 @@ class OpcUaSource:
                 subscription.vanished |= self._delivery.deliver(cycle, server_time, _now())
                 self._outlet.flush()
                 cycle = []
+                if not more and (leeway := self._outlet.leeway()):
+                    await asyncio.sleep(leeway)  # the server queues changes until we ask again
 
     async def _watch(self, subscription: Subscription) -> None:
         """Silence is counted in turns of the loop, so that a stall of our own is not blamed."""
