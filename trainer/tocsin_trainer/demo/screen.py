@@ -64,8 +64,9 @@ class Screen:
         for each in event.evidence[:2]:
             if each.value is not None and each.normal is not None:
                 meaning, unit, _, decimals = INSTRUMENTS[each.tag]
-                values = f"{each.value:.{decimals}f} {unit}, normally {each.normal:.{decimals}f}"
-                text.append(f"\n  {each.tag} ({meaning}) {values}", "dim")
+                value, normal = (f"{x:.{decimals}f}" for x in (each.value, each.normal))
+                reading = f"{value} {unit.split()[0]}, normally {normal}"
+                text.append(f"\n  {each.tag} {meaning} {reading}", "dim")
         if alarming and event.hint:
             text.append(f"\n  {event.hint}", "italic")
         self._entry(time_of(event), "SCADA", text)

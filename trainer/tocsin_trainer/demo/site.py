@@ -17,6 +17,7 @@ from tocsin_trainer.plant.client import Client
 from tocsin_trainer.plant.grinding import TAGS
 from tocsin_trainer.plant.mqtt import MqttPlant
 from tocsin_trainer.plant.opcua import OpcUaPlant
+from tocsin_trainer.plant.stopping import undisturbed
 from tocsin_trainer.plant.stream import Reading
 
 UNIT, CONFIG, ANALYSER = "grinding", "agent.toml", "AT2001"
@@ -141,8 +142,9 @@ class Site:
         self._wait(lambda: len(self.scada.heard("marker")) > markers, "the broker")
 
     def _start(self, line: str) -> Command:
-        command = Command(line, self.folder)
-        self._stack.callback(command.end)
+        with undisturbed():  # or a process could be left that nothing knows of
+            command = Command(line, self.folder)
+            self._stack.callback(command.end)
         return command
 
     def _wait(self, condition: Callable[[], bool], what: str) -> None:

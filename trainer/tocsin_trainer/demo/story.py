@@ -27,7 +27,7 @@ _ONSETS = {
     "ore_overload": "The feeder starts to deliver too much ore.",
 }
 _HISTORY_HOURS, _COMMISSIONING_HOURS = 168, 12
-_PERIOD = 30_000
+_PERIOD, _MONTH = 30_000, 30 * 86_400_000
 # Times real time, for a person who is watching.
 _ENCORE, _SWAPPING, _FAULTY, _CALM, _SETTLING, _UNEVENTFUL = 300, 450, 900, 1800, 3600, 20_000
 
@@ -75,7 +75,8 @@ class _Story:
             "dim",
         )
         screen.heading("1. Learn from history: soft ore, normal and two faults")
-        history = simulate(hours=_HISTORY_HOURS, faults=_OLD_FAULTS)
+        screen.say("The historian has a week of normal running, and each fault three times.")
+        history = simulate(hours=_HISTORY_HOURS, faults=_OLD_FAULTS, start=START - _MONTH)
         write_frame(site.folder / "soft_ore.csv", history)
         screen.command(line := "tocsin train soft_ore.csv --out first.onnx")
         with site.running(line) as training:
@@ -93,7 +94,7 @@ class _Story:
             ]
         )
         # Another seed, so that the model meets nothing that it was trained on.
-        self._book = Logbook(Circuit(seed=1), START + history.height * _PERIOD + _PERIOD)
+        self._book = Logbook(Circuit(seed=1), START + _PERIOD)
 
     def name_a_fault(self) -> None:
         self._scene("Soft ore, normal", self._book.normal(1), _CALM, "The mill runs on soft ore.")
