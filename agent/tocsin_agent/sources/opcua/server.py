@@ -79,9 +79,13 @@ class Server:
                 await self._connect(client)
             yield Session(client)
         except RefusedError as error:
-            if error.status == "BadTooManySessions":
-                await self._close_abandoned()
-            raise
+            if error.status != "BadTooManySessions":
+                raise
+            await self._close_abandoned()
+            raise TocsinError(
+                "the server has no session to spare (BadTooManySessions): close another client; "
+                "a running agent holds one"
+            ) from None
         finally:
             if not await _hang_up(client):
                 self._abandoned = client
