@@ -48,7 +48,7 @@ class Tap:
     def __init__(self, addresses, url="mqtt://127.0.0.1", **keys):
         self.samples, self.recalled, self.lost = [], [], []
         self.health = Health()
-        outlet = Outlet(lambda: None, self._connected, Path(), self.health)
+        outlet = Outlet(lambda: None, self._connected, Path(), self.health, leeway=lambda: 0.2)
         self.source = MqttSource("plant", table(url=url, **keys), outlet)
         self.bind(addresses)
 

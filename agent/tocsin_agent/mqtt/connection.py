@@ -54,12 +54,15 @@ async def connect(
     *,
     client_id: str = "",
     will: Will | None = None,
-    pace: float = 0,
+    patience: Callable[[], float] = lambda: 0,
 ) -> AsyncIterator["Connection"]:
-    """Leaving without `disconnect` makes the broker send the will."""
+    """Leaving without `disconnect` makes the broker send the will.
+
+    `patience` gives the seconds for which what arrives may lie unread.
+    """
     connection = Connection(config, health, receive)
     try:
-        await connection.open(client_id or f"tocsin{secrets.token_hex(8)}", will, pace)
+        await connection.open(client_id or f"tocsin{secrets.token_hex(8)}", will, patience)
         yield connection
     finally:
         connection.close()
@@ -110,13 +113,13 @@ class Connection:
         self._wire: Wire | None = None
         self._accepted = False
 
-    async def open(self, client_id: str, will: Will | None, pace: float) -> None:
+    async def open(self, client_id: str, will: Will | None, patience: Callable[[], float]) -> None:
         config, password = self._config, self._config.password()
         try:
             sock = await dial(config)
         except OSError as error:
             raise TocsinError(f"{config.url}: {explain(error)}") from None
-        self._wire = Wire(sock, pace, self._handle, self._fail)
+        self._wire = Wire(sock, patience, self._handle, self._fail)
         self._watch(self._wire, 0)
         client = self._client = _Client(client_id, config.protocol, self._framer, self._wire)
         client.on_connect = self._on_connect

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from tocsin_agent.mqtt.backlog import SLICE, Backlog
 
+SHORT_PAUSE = 0.02
 _LATER = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 _READS_IN_A_TURN = 4_096
 _MOST_UNSENT = 64 << 20
@@ -16,20 +17,22 @@ _MOST_UNSENT = 64 << 20
 class Wire:
     """Reads ahead into a backlog, and gathers each turn's writes into one.
 
-    Waking up costs more than reading. So after a read the socket is left alone for `pace` seconds,
-    and it is watched again only once such a pause has brought nothing.
+    Waking up costs more than reading. So after a read the socket is left alone for a pause, and it
+    is watched again only once a pause has brought nothing. Pauses grow while traffic is steady and
+    fits the socket's buffer, up to the seconds that `patience` allows at the time.
     """
 
     def __init__(
         self,
         sock: socket.socket,
-        pace: float,
+        patience: Callable[[], float],
         receive: Callable[[int, bytes, bool], None],
         fail: Callable[[Exception], None],
     ) -> None:
         self.heard = False
         """Set whenever bytes are handled. The caller resets it."""
-        self._sock, self._pace, self._receive, self._fail = sock, pace, receive, fail
+        self._sock, self._patience, self._receive, self._fail = sock, patience, receive, fail
+        self._pause = SHORT_PAUSE
         self._loop = asyncio.get_running_loop()
         self._backlog, self._unsent = Backlog(), bytearray()
         self._next: asyncio.Handle | None = None
@@ -84,14 +87,20 @@ class Wire:
             self._fail(self._ended)
         if self._closed:
             return
-        hurry = backlog.size or not emptied or len(data) > SLICE // 2
-        if hurry or (data and self._pace):
-            if self._next is None:
-                self._loop.remove_reader(self._sock.fileno())
-            self._next = self._loop.call_later(0 if hurry else self._pace, self._turn)
+        if backlog.size or not emptied:
+            self._pause = max(SHORT_PAUSE, self._pause / 2)
+            self._come_back(0)
+        elif data and (patience := self._patience()):
+            self._come_back(min(self._pause, patience))
+            self._pause = min(self._pause * 1.25, max(patience, self._pause))
         elif self._next is not None:
-            self._next = None
+            self._next, self._pause = None, SHORT_PAUSE
             self._loop.add_reader(self._sock.fileno(), self._turn)
+
+    def _come_back(self, seconds: float) -> None:
+        if self._next is None:
+            self._loop.remove_reader(self._sock.fileno())
+        self._next = self._loop.call_later(seconds, self._turn)
 
     def _read(self) -> bool:
         """Move what has come into the backlog. Returns whether that was all of it."""

@@ -33,6 +33,8 @@ class Intake:
 
     def restart(self) -> None:
         """Forget what the last connection taught: the plant may have changed since."""
+        self.untimed = False
+        """Whether any message has come without a timestamp."""
         self.dialect: Dialect
         if self._config.format == "sparkplug":
             from tocsin_agent.sources.mqtt.sparkplug import SparkplugDialect
@@ -57,7 +59,10 @@ class Intake:
                 route = self._route(topic)
             if route:
                 try:
-                    route[1].deliver(route[0](payload), arrival, retained)
+                    frames = route[0](payload)
+                    if frames and frames[0][0] is None:
+                        self.untimed = True
+                    route[1].deliver(frames, arrival, retained)
                 except Malformed as error:
                     if isinstance(error, PastLimit):
                         self._health.refused += 1

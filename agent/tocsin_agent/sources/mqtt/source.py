@@ -11,6 +11,7 @@ from paho.mqtt.matcher import MQTTMatcher
 from tocsin_agent.core import quality
 from tocsin_agent.mqtt.connection import Connection, check_files, connect
 from tocsin_agent.mqtt.framing import Message
+from tocsin_agent.mqtt.wire import SHORT_PAUSE
 from tocsin_agent.sources.contract import Binding, Outlet
 from tocsin_agent.sources.mqtt.intake import Intake
 from tocsin_agent.sources.mqtt.routes import Route
@@ -21,8 +22,6 @@ from tocsin_schemas.errors import TocsinError
 
 log = logging.getLogger(__name__)
 
-PACE = 0.02
-"""Seconds between reads of a busy connection."""
 RETRY_SECONDS = 3
 
 
@@ -68,7 +67,8 @@ class MqttSource:
 
     async def run(self) -> None:
         self._fresh = set(self._bound)
-        async with connect(self._config, self._outlet.health, self._receive, pace=PACE) as opened:
+        health = self._outlet.health
+        async with connect(self._config, health, self._receive, patience=self._patience) as opened:
             self._intake.connection = opened
             if self.vouches:  # but not for values from before: a death may have gone unheard
                 self._lose(self._bound)
@@ -80,6 +80,12 @@ class MqttSource:
     def _receive(self, messages: list[Message], arrival: int) -> None:
         self._intake.receive(messages, arrival)
         self._outlet.flush()
+
+    def _patience(self) -> float:
+        """A sample that is stamped as it is read cannot wait long, however calm the plant."""
+        if self._intake.untimed or self._config.clock == "arrival":
+            return SHORT_PAUSE
+        return max(SHORT_PAUSE, self._outlet.leeway())
 
     def _route(self, channel: str) -> Route | None:
         bound = [pair for each in self._matcher.iter_match(channel) for pair in each]
