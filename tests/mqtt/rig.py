@@ -2,8 +2,9 @@
 
 import asyncio
 import functools
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 
@@ -122,3 +123,24 @@ class Desk:
         async with supervised(self.link.run, self.health):
             await until(lambda: self.health.connected or self.health.error)
             yield self
+
+
+@asynccontextmanager
+async def scripted_broker(answer):
+    """For what Mosquitto never does. `answer(kind, body)` gives a reply, or None to hang up."""
+
+    async def serve(reader, writer):
+        with suppress(asyncio.IncompleteReadError, ConnectionError), closing(writer):
+            while True:
+                kind, length = await reader.readexactly(2)
+                if length > 127:
+                    length += ((await reader.readexactly(1))[0] - 1) << 7
+                body = await reader.readexactly(length)
+                reply = {0x10: b"\x20\x02\0\0", 0xC0: b"\xd0\0"}.get(kind) or answer(kind, body)
+                if reply is None:
+                    return
+                writer.write(reply)
+
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        port = server.sockets[0].getsockname()[1]
+        yield SimpleNamespace(url=f"mqtt://127.0.0.1:{port}", protocol="3.1.1")

@@ -120,6 +120,15 @@ def test_a_damaged_message_costs_only_itself(name, data):
     assert tap.feed("t", payload) == samples
 
 
+@pytest.mark.parametrize("name", ["json-own-topic", "ignition", "umh", "aveva"])
+@given(data=st.data())
+def test_the_short_cut_for_single_values_changes_nothing(name, data):
+    format, payload, _ = CASES[name]
+    text, tap = json.dumps(damaged(data.draw, payload)), tap_for(format)
+    assert repr(tap.feed("t", text)) == repr(tap.feed("t", text + " " * 1000))
+    assert tap.health.malformed in (0, 2)
+
+
 @pytest.mark.parametrize("format", get_args(Format))
 @given(kind=st.sampled_from(["NBIRTH", "NDATA", "NDEATH"]), payload=st.binary())
 def test_any_bytes_in_any_format_are_survived(format, kind, payload):

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.mqtt.rig import Desk, in_loop, table
+from tests.mqtt.rig import Desk, in_loop, scripted_broker, table
 from tests.support.brokers import Client, EmbeddedBroker, Mosquitto
 from tests.support.waiting import until
 from tocsin_agent.publish import courier, scada
@@ -124,6 +124,27 @@ async def test_a_denied_unit_keeps_its_events_in_order_and_holds_up_nothing_else
             await until(lambda: not desk.health.error)
     assert listener.heard("tocsin/gw/mill/events") == [*range(1, 201), 202]
     assert caplog.text.count("denied") == 1
+
+
+@in_loop
+async def test_a_broker_that_denies_by_hanging_up_costs_only_that_unit(monkeypatch):
+    monkeypatch.setattr(scada, "RETRY_SECONDS", 0.1)
+    denied, taken = {b"tocsin/gw/mill/events"}, []
+
+    def answer_publish(kind, body):
+        end = 2 + body[1]
+        if body[2:end] in denied:
+            return None
+        if body[2:end].endswith(b"events"):
+            taken.append(int(body[end + 2 :]))
+        return b"\x40\x02" + body[end : end + 2]
+
+    async with scripted_broker(answer_publish) as broker, Desk(broker).running() as desk:
+        desk.add("mill", "pump", "mill", "pump")
+        await until(lambda: taken == [2, 4] and "mill/events" in desk.health.error)
+        denied.clear()
+        await until(lambda: not desk.waiting and not desk.health.error)
+    assert taken == [2, 4, 1, 3]
 
 
 @in_loop

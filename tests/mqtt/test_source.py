@@ -3,11 +3,10 @@ import os
 import signal
 import socket
 import time
-from contextlib import closing, suppress
 
 import pytest
 
-from tests.mqtt.rig import T, Tap, in_loop
+from tests.mqtt.rig import T, Tap, in_loop, scripted_broker
 from tests.support.brokers import Client, EmbeddedBroker, Mosquitto, free_port
 from tests.support.waiting import until
 from tocsin_agent.mqtt import backlog, connection
@@ -132,21 +131,14 @@ async def test_a_refused_subscription_is_reported_and_retried_while_the_rest_flo
     monkeypatch.setattr(source, "RETRY_SECONDS", 0.01)
     allowed = {b"a"}
 
-    async def strict_broker(reader, writer):
-        with suppress(asyncio.IncompleteReadError), closing(writer):
-            while True:
-                kind, length = await reader.readexactly(2)
-                body = await reader.readexactly(length)
-                if kind == 0x10:
-                    writer.write(b"\x20\x02\0\0")
-                elif kind == 0x82:  # each filter is one letter
-                    topics = [bytes([letter]) for letter in body[4::4]]
-                    codes = bytes(0 if topic in allowed else 0x80 for topic in topics)
-                    writer.write(bytes([0x90, 2 + len(codes)]) + body[:2] + codes)
-                    writer.writelines(b"\x30\x04\0\1%b1" % each for each in allowed & {*topics})
+    def answer_subscription(kind, body):
+        topics = [bytes([letter]) for letter in body[4::4]]  # each filter is one letter
+        codes = bytes(0 if topic in allowed else 0x80 for topic in topics)
+        values = b"".join(b"\x30\x04\0\1%b1" % each for each in allowed & {*topics})
+        return bytes([0x90, 2 + len(codes)]) + body[:2] + codes + values
 
-    async with await asyncio.start_server(strict_broker, "127.0.0.1") as server:
-        url = f"mqtt://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    async with scripted_broker(answer_subscription) as broker:
+        url = broker.url
         async with Tap({"a": "a", "b": "b"}, url, format="plain").running() as tap:
             await until(lambda: tap.samples and "subscription to 'b'" in tap.health.error)
             allowed.add(b"b")

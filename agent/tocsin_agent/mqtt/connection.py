@@ -112,6 +112,8 @@ class Connection:
         self._ended: asyncio.Future[Exception] = self._loop.create_future()
         self._wire: Wire | None = None
         self._accepted = False
+        self.was_expelled = False
+        """Whether the broker ended the connection over a lack of rights."""
 
     async def open(self, client_id: str, will: Will | None, patience: Callable[[], float]) -> None:
         config, password = self._config, self._config.password()
@@ -233,6 +235,7 @@ class Connection:
 
     def _on_disconnect(self, _: Any, __: Any, flags: Any, reason: ReasonCode, extra: Any) -> None:
         if flags.is_disconnect_packet_from_server:
+            self.was_expelled = reason == "Not authorized"
             self._end(f"the broker ended the connection ({reason})")
         else:
             self._fail(ConnectionResetError())

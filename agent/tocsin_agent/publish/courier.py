@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn, Protocol
 
-from tocsin_agent.publish.retained import Publish
+from tocsin_agent.publish.denials import Publish, Verdict
 
 Entry = tuple[int, str, bytes]
 """An event's sequence number, unit and payload."""
@@ -17,7 +17,6 @@ Entry = tuple[int, str, bytes]
 LISTENER_SECONDS = 10
 """After a restart of the broker, how long SCADA has to subscribe again before events are sent."""
 _PAGE = 64
-_NO_SUBSCRIBER = 0x10
 
 
 class Outbox(Protocol):
@@ -99,17 +98,17 @@ class Courier:
     async def _offer(self, entry: Entry) -> bool:
         sequence, unit, payload = entry
         while True:
-            reason = await self._publish(self._topic(unit), payload, False)
-            if reason.value != _NO_SUBSCRIBER or not self._awaits_listener():
+            verdict = await self._publish(self._topic(unit), payload, False)
+            if verdict is not Verdict.UNHEARD or not self._awaits_listener():
                 break
             await asyncio.sleep(0.25)
-        if reason.is_failure:
+        if verdict is Verdict.DENIED:
             self._held.pop(unit, None)  # to the back, so that each has its turn
             self._held[unit] = entry
         else:
             self._acknowledged.append(sequence)
             self._listener_by = 0
-        return not reason.is_failure
+        return verdict is not Verdict.DENIED
 
     def _awaits_listener(self) -> bool:
         return self.patient and asyncio.get_running_loop().time() < self._listener_by

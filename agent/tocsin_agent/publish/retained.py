@@ -1,12 +1,9 @@
 """Retained topics: only the latest payload of each matters."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from paho.mqtt.reasoncodes import ReasonCode
-
-Publish = Callable[[str, bytes, bool], Awaitable[ReasonCode]]
+from tocsin_agent.publish.denials import Publish, Verdict
 
 _IN_A_ROUND = 32
 """So that an event never queues behind thousands of states."""
@@ -51,9 +48,9 @@ class Retained:
     async def _publish(self, topic: str, publish: Publish) -> None:
         del self._due[topic]
         payload = self._wanted[topic]
-        reason = await publish(topic, payload, True)
+        verdict = await publish(topic, payload, True)
         self._denied.pop(topic, None)
-        if payload and reason.is_failure:
+        if payload and verdict is Verdict.DENIED:
             self._denied[topic] = None
         elif self._wanted[topic] != payload:
             self._queue(topic)

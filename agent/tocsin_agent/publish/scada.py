@@ -12,11 +12,11 @@ from typing import NoReturn
 
 from msgspec.json import encode
 from msgspec.structs import replace
-from paho.mqtt.reasoncodes import ReasonCode
 
 from tocsin_agent.mqtt.connection import Connection, Will, check_files, connect
 from tocsin_agent.mqtt.framing import Message
 from tocsin_agent.publish.courier import Courier, Outbox
+from tocsin_agent.publish.denials import Denials, Verdict, describe
 from tocsin_agent.publish.fields import Fields, plain_text
 from tocsin_agent.publish.retained import Retained
 from tocsin_agent.supervisor import supervise
@@ -45,7 +45,7 @@ class ScadaLink:
         self._fields = defaultdict[str, Fields](Fields)
         self._states: dict[str, State] = {}
         self._topics: dict[str, list[str]] = {}
-        self._denied: dict[str, str] = {}
+        self._denials = Denials()
         self._connection: Connection | None = None
         self._closing = False
         self._edge = None
@@ -129,7 +129,7 @@ class ScadaLink:
         # The same id each time, so that a new session replaces one that the broker thinks alive.
         client_id = f"tocsin-{self._gateway}"
         async with connect(self._config, self._health, client_id=client_id, will=will) as opened:
-            if not self._denied:
+            if not self._denials.complaint:
                 log.info("scada: connected")
             self._health.connected = True
             self._note_trouble()
@@ -140,10 +140,11 @@ class ScadaLink:
                 await opened.serve(*jobs)
             finally:
                 self._connection = None
+                self._denials.disconnected(self._config.protocol != "5" or opened.was_expelled)
 
     async def _retry_denied(self) -> NoReturn:
         # Where the broker hangs up on a denial, each try costs the others a reconnection.
-        pause = RETRY_SECONDS * (3 if self._denied else 1)
+        pause = RETRY_SECONDS * (3 if self._denials.complaint else 1)
         while True:
             await asyncio.sleep(pause)
             self._courier.retry_denied()
@@ -156,22 +157,15 @@ class ScadaLink:
 
     async def _publish(
         self, connection: Connection, topic: str, payload: bytes, retain: bool
-    ) -> ReasonCode:
-        reason = await connection.publish(topic, payload, retain)
-        if reason.is_failure and payload:
-            if not self._denied:
-                log.warning("scada: %s", _denial(topic, reason))
-            self._denied[topic] = _denial(topic, reason)
-            self._note_trouble()
-        else:
-            self._health.messages += 1
-            if self._denied.pop(topic, None):
-                self._note_trouble()
-        return reason
+    ) -> Verdict:
+        verdict = await self._denials.publish(connection, topic, payload, retain)
+        self._health.messages += verdict is not Verdict.DENIED
+        self._note_trouble()
+        return verdict
 
     def _note_trouble(self) -> None:
         edge = self._edge and self._edge.health.error and f"Sparkplug: {self._edge.health.error}"
-        self._health.error = next(iter(self._denied.values()), edge or "")
+        self._health.error = self._denials.complaint or edge or ""
 
     def _offline(self) -> bytes:
         now = iso(time.time_ns() // 1_000_000)
@@ -201,7 +195,7 @@ async def prove_link(gateway: str, config: Scada) -> str:
                 await asyncio.wait_for(echoed.wait(), ECHO_SECONDS)
         connection.disconnect()
     if reason.is_failure:
-        raise TocsinError(f"{config.url}: {_denial(topic, reason)}")
+        raise TocsinError(f"{config.url}: {describe(topic, str(reason))}")
     if config.protocol != "5" and not echoed.is_set():
         raise TocsinError(
             f"{config.url}: a message on {topic} did not come back, and MQTT 3.1.1 hides a denial: "
@@ -212,7 +206,3 @@ async def prove_link(gateway: str, config: Scada) -> str:
 
 def _root(gateway: str) -> str:
     return f"tocsin/{gateway}"
-
-
-def _denial(topic: str, reason: ReasonCode) -> str:
-    return f"the broker denied {topic} ({reason}): let this user write there in the broker's ACL"

@@ -6,20 +6,19 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tocsin_agent.sources.mqtt.samples import (
-    IS_GOOD,
     LONGEST_NAME,
     OWN_VALUE,
     Frame,
     Malformed,
     by_time,
     number,
-    timestamp,
+    quality_rule,
 )
 from tocsin_schemas.formats import Layout, TimeUnit
 
 _ABSENT: Any = object()
 _LONGEST_LIST = 256  # a longer one is a waveform, which would cost more than all the tags beside it
-_FLOATS, _NUMBERS = {float}, {float, int, bool}
+_FLOATS = {float}
 
 
 class _Path(NamedTuple):
@@ -41,12 +40,8 @@ class Walker:
             for key in ("name", "time", "quality")
         )
         self._quality = [list(paths) for _, paths in groupby(qualities, attrgetter("loops"))]
-        good = layout.good or ()
-        self._is_good = IS_GOOD[good] if isinstance(good, str) else good.__contains__
+        self._is_good = quality_rule(layout)
         self._unit, self._unwrap = unit, unwrap
-        is_flat = layout.value == "*" and not (self._name or qualities or unwrap)
-        one_key = isinstance(layout.time, str) and "." not in layout.time
-        self._flat_time = layout.time if is_flat and one_key else None
         # A time or quality that stands among the values is not one of them.
         self._not_values = [
             path.keys[-1]
@@ -55,18 +50,6 @@ class Walker:
             and (path.loops, path.keys[:-1]) == (len(self._loops) - 1, self._loops[-1])
             if path.keys
         ]
-
-    def flat(self, document: Any) -> Frame | None:
-        """The commonest message, at half the cost of a walk: an object of a time and numbers."""
-        if self._flat_time is None or type(document) is not dict:
-            return None
-        fields = document.copy()
-        time = fields.pop(self._flat_time, None)
-        kinds = set(map(type, values := list(fields.values())))
-        if not values or not kinds <= _NUMBERS:
-            return None
-        values = values if kinds == _FLOATS else _floats(values)
-        return timestamp(time, self._unit), tuple(fields), values
 
     def walk(self, trail: list[Any], frames: list[Frame], key: str = OWN_VALUE) -> bool:
         """Add the samples under the last of `trail`, which holds the document and an item per `*`.
@@ -106,7 +89,7 @@ class Walker:
         if not kinds.isdisjoint((dict, list, object)):
             times, names, values = _flatten(times, names, values)
         if kinds != _FLOATS:
-            values = _floats(values)
+            values = [value if type(value) is float else number(value) for value in values]
         frames += by_time(times, names, values, self._unit)
         return bool(names)
 
@@ -182,10 +165,6 @@ def _column(items: list[Any], keys: tuple[str, ...], absent: Any = _ABSENT) -> l
         except AttributeError:
             pass
     return [_follow(item, keys, absent) for item in items]
-
-
-def _floats(values: list[Any]) -> list[float]:
-    return [value if type(value) is float else number(value) for value in values]
 
 
 def _flatten(

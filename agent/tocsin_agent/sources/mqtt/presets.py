@@ -7,6 +7,7 @@ from tocsin_agent.core import quality
 from tocsin_agent.sources.mqtt.documents import parse
 from tocsin_agent.sources.mqtt.paths import Walker
 from tocsin_agent.sources.mqtt.samples import OWN_VALUE, Decode, Frame, Malformed, number
+from tocsin_agent.sources.mqtt.singles import with_short_cut
 from tocsin_schemas.connections import Source
 from tocsin_schemas.formats import Layout, TimeUnit
 
@@ -113,15 +114,12 @@ def text_decoder(config: Source) -> Decode:
             raise Malformed("it has no value where the source's `format` expects one")
 
     def decode(payload: bytes) -> list[Frame]:
-        document = parse(payload)
-        if frame := walkers[0].flat(document):
-            return [frame]
-        frames: list[Frame] = []
+        document, frames = parse(payload), list[Frame]()
         for each in document if type(document) is list and document else (document,):
             read(each, frames)
         return frames
 
-    return decode
+    return with_short_cut(decode, preset.layouts[0], unit)
 
 
 def _plain(payload: bytes) -> list[Frame]:

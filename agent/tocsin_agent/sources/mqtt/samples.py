@@ -11,7 +11,7 @@ from typing import Any
 
 from tocsin_agent.core import quality
 from tocsin_schemas import times
-from tocsin_schemas.formats import QualityRule, TimeUnit
+from tocsin_schemas.formats import Layout, QualityRule, TimeUnit
 
 Frame = tuple[int | None, tuple[str, ...], Sequence[float]]
 """Samples that share a time, which is None if the message gave none: their names and values."""
@@ -114,3 +114,8 @@ IS_GOOD: dict[QualityRule, Callable[[Any], bool]] = {
     "opc-da": _good_in_opc_da,
     "opc-ua": _good_in_opc_ua,
 }
+
+
+def quality_rule(layout: Layout) -> Callable[[Any], bool]:
+    good = layout.good or ()
+    return IS_GOOD[good] if isinstance(good, str) else good.__contains__
