@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from tocsin_schemas.card import Card
 from tocsin_trainer import methods
 from tocsin_trainer.history import Table
+from tocsin_trainer.model.detection import KnownFault
 from tocsin_trainer.model.export import export
 from tocsin_trainer.model.features import LONGEST_WINDOW
-from tocsin_trainer.model.memory import KnownFault, from_arrays, to_arrays
+from tocsin_trainer.model.memory import from_arrays, to_arrays
 from tocsin_trainer.model.novelty import merge_envelopes
 from tocsin_trainer.training.settings import Settings
 from tocsin_trainer.training.study import merge_stretches, study

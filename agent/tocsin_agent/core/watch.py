@@ -121,6 +121,10 @@ class Watch:
             fault = self._classes[0]
             confidence = 1 - probabilities[0] if probabilities[1:] else 1.0
         before = memory.alarm.fault
+        if before in self._named and fault.name != before and confidence < probabilities[0]:
+            # A fault that is fading looks most like normal, and its next best name is chance.
+            memory.alarm.abnormal(frame.time, before, self._named[before], frame.fresh)
+            return
         memory.alarm.abnormal(frame.time, fault.name, fault, frame.fresh)
         if memory.alarm.fault == fault.name:
             memory.code, memory.confidence = fault.code, _short(confidence, 3) or 0.0

@@ -32,7 +32,8 @@ def adapt(
     check_output(out, [model], [*data, reading.labels])
     card = load_model(model).card
     history = read_data(data, reading)
-    table = history.grid(card.tags, card.period_ms, reading.max_gap or card.max_gap_ms)
+    max_gap, classes = reading.max_gap or card.max_gap_ms, [each.name for each in card.classes]
+    table = history.grid(card.tags, card.period_ms, max_gap, classes=classes)
     given = {name: value for name, value in chosen.items() if value is not None}
     with progress() as show:
         settings = training.Settings(origin=history.origin, progress=show, **given)

@@ -18,6 +18,7 @@ from tocsin_trainer.methods.lssvm import LSSVM
 from tocsin_trainer.model.features import MEAN_COUNT, ROW, STATISTICS, WHOLE
 from tocsin_trainer.model.tensors import (
     Floats,
+    Indices,
     compress,
     compressed,
     excess,
@@ -29,7 +30,8 @@ from tocsin_trainer.model.tensors import (
 )
 
 _COST, _GAMMA, _COMPONENTS = 10.0, 1.0, 160
-_NOISE = 0.25
+_NOISE = 0.3
+_FEW_EXAMPLES = 90
 _SIZE_WEIGHT = 0.15
 _SHARPNESS = 3.0
 """Turns scores of about ±1 into log odds."""
@@ -83,6 +85,7 @@ class DirectionNamer:
     machine: LSSVM
     columns: Floats
     """`[classes with examples, classes]`"""
+    groups: Indices
 
     def _widen(self, scores: NDArray[np.floating]) -> NDArray[np.floating]:
         return np.asarray(_SHARPNESS * (scores + 3) @ self.columns)
@@ -91,7 +94,9 @@ class DirectionNamer:
         return self._widen(self.machine.class_scores(directions(features) @ self.components))
 
     def held_out(self, examples: Examples) -> NDArray[np.floating]:
-        return self._widen(self.machine.held_out_scores(examples.labelled.groups))
+        return self._widen(
+            self.machine.held_out_scores(self.groups)[: len(examples.labelled.labels)]
+        )
 
     def graph(self, features: Var) -> Var:
         reduced = op.matmul(directions_graph(features), floats(self.components))
@@ -104,10 +109,22 @@ class DirectionNamer:
 
 
 def fit(examples: Examples, parent: Parent | None, seed: int) -> DirectionNamer:
-    examples = examples.labelled
+    return fit_as_given(with_mirrors(examples.labelled), seed)
+
+
+def with_mirrors(examples: Examples) -> Examples:
+    """Adds mirror images of a fault seen so briefly that its sign may have been chance."""
+    count = len(examples.labels)
+    rare = np.flatnonzero(np.bincount(examples.labels)[examples.labels] < _FEW_EXAMPLES)
+    extended = examples[np.r_[np.arange(count), rare[::2]]]
+    extended.features[count:, : MEAN_COUNT * examples.tags] *= -1
+    return extended
+
+
+def fit_as_given(examples: Examples, seed: int) -> DirectionNamer:
     moved = directions(examples.features)
     count = min(_COMPONENTS, *moved.shape)
     components = randomized_svd(moved, count, n_iter=2, random_state=seed)[2].T
     machine = LSSVM(_COST, gamma=_GAMMA).fit(moved @ components, examples.labels)
     columns = np.eye(len(examples.classes), dtype=np.float32)[machine.classes_]
-    return DirectionNamer(components, machine, columns)
+    return DirectionNamer(components, machine, columns, examples.groups)

@@ -43,7 +43,8 @@ def _matched(
     examples: Examples, parent: Parent | None, seed: int
 ) -> tuple[DirectionNamer, NDArray[np.float64]]:
     """The default namer with TCA added to its projection, and the examples so projected."""
-    namer, known = direction.fit(examples, parent, seed), examples.labelled
+    known = examples.labelled
+    namer = direction.fit_as_given(known, seed)
     rows = namer.machine.support_vectors_
     # TCA's centring is left out, since an RBF kernel sees only differences.
     turn = TCA(mu=_MU).fit(rows, known.labels, known.conditions).components_.T

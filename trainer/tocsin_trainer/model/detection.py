@@ -5,6 +5,7 @@ the largest feature, the sum of all large features, and for each known fault a m
 which hears that fault when it is too faint for the other two.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,10 +37,16 @@ BUDGET_SHARE = 1 / 3
 MARGIN = 1.1
 """How far above the highest peak of normal running a limit lies."""
 
-_TAPS = 12
+_TAPS, _WEAKEST_TAP = 24, 0.3
 _LARGE = 2.0
 _GENERAL_MARGIN, _MATCHED_MARGIN = 1.25, 1.15
 _SURE = 4.0
+_SUM_LIMIT = 1.8
+_PARTS, _RESTLESS, _RESTLESS_MARGIN = 6, 2.0, 3.0
+_BRIEF_ROWS = 8
+_LOGGED_PER_MISSED = 6
+_SATURATION = 6.0
+_AUDIBLE, _AFFORDABLE, _MOST_CAUTION = 2.5, 0.45, 1.5
 
 
 class Detectors(Struct, frozen=True):
@@ -56,11 +63,9 @@ class Detectors(Struct, frozen=True):
 
     def scores(self, features: Floats) -> Floats:
         """`[windows, 2 + filters]`"""
-        sizes = np.abs(features * self.gain).reshape(len(features), -1)
-        general = np.c_[sizes.max(axis=1), np.linalg.norm(np.maximum(sizes - _LARGE, 0), axis=1)]
         tapped = _with_sizes(features)[:, self.taps]
         matched = np.einsum("nft,ft->nf", tapped, self.weights) - self.offsets
-        return np.hstack([general / self.limits, matched])
+        return np.hstack([_general_scores(features, self.gain) / self.limits, matched])
 
     def abnormality(self, features: Floats) -> Floats:
         return np.asarray(self.scores(features).max(axis=1))
@@ -75,47 +80,90 @@ class Detectors(Struct, frozen=True):
         return Detectors(self.gain, limits, self.taps, weights, offsets)
 
 
+class KnownFault(Struct, frozen=True):
+    name: str
+    duration: float
+    """The usual number of rows."""
+    occurrences: int
+    signature: Floats
+
+
 def delays(duration: float) -> Delays:
     """For a fault that lasts this many rows. A long one may fade and return within one alarm."""
-    brief = duration < 8
-    off_delay = int(np.clip(duration // 8, 1, 12))
-    return Delays(on_delay=1 if brief else 2, off_delay=off_delay, rename_delay=1 if brief else 2)
+    rows = 1 if duration < _BRIEF_ROWS else 2
+    return Delays(on_delay=rows, off_delay=int(np.clip(duration // 8, 1, 12)), rename_delay=rows)
+
+
+def on_delay(faults: Sequence[KnownFault]) -> int:
+    """The fewest abnormal rows that can raise an alarm."""
+    return min((delays(each.duration).on_delay for each in faults), default=2)
+
+
+def lasting(scores: Floats, rows: int) -> Floats:
+    """The level that the scores have held for so many rows."""
+    return scores if rows == 1 else np.minimum(scores, np.roll(scores, 1, axis=0))
 
 
 def signature(features: Floats, duration: float, window: int) -> Floats:
     """What a fault's examples have in common, in the spans that it lasts long enough to fill."""
     fitting = statistic_spans(window) <= max(1, 2 * duration)
-    clipped = 6 * np.tanh(features * fitting[:, None] / 6)
+    clipped = _SATURATION * np.tanh(features * fitting[:, None] / _SATURATION)
     return np.asarray(_with_sizes(clipped).mean(axis=0))
 
 
 def fit_detectors(
-    normal: Normal, held_out: Floats, signatures: Sequence[Floats], rows_per_alarm: float
+    normal: Normal, held_out: Floats, faults: Sequence[KnownFault], rows_per_alarm: float
 ) -> Detectors:
     """`held_out` are the features of consecutive normal rows; the budget is `rows_per_alarm`."""
     odds = BUDGET_SHARE / max(rows_per_alarm, 10)
-    allowed = int(len(held_out) * odds)
     trust = _trust(normal, held_out)
-    if allowed:  # the budget pays for the worst few upsets, so they need not set the limits
-        worst = np.abs(held_out * trust).max(axis=(1, 2))
-        held_out = held_out[~_around_peaks(worst, allowed, normal.window)]
-    gain = trust / np.maximum(_tail(held_out), 1)
-    highest = _GENERAL_MARGIN * -ndtri(odds / (2 * gain.size))
-    sure = _MATCHED_MARGIN * -ndtri(odds / max(len(signatures), 10))
+    worst = np.abs(held_out * trust).max(axis=(1, 2))
+    if on_delay(faults) > 1:  # a glitch is gone by the next row, and raises no alarm
+        held_out = held_out[kept := worst < np.maximum(2 * np.roll(worst, -1), 2 * _SURE)]
+        worst = worst[kept]
+    # The budget pays for the worst few upsets, so they need not set the limits.
+    held_out = held_out[~_around_peaks(worst, int(len(worst) * odds), normal.window)]
+    gain, limits = _general(held_out, trust, odds)
+
+    sure = _MATCHED_MARGIN * -ndtri(odds / max(len(faults), 10))
     sized, trusts = _with_sizes(held_out), _with_sizes(trust[None])[0]
     centre = sized.mean(axis=0)
-    taps = np.zeros((max(len(signatures), 1), min(_TAPS, len(centre))), np.intp)
+    taps = np.zeros((max(len(faults), 1), _TAPS), np.intp)
     weights = np.zeros(taps.shape, np.float32)
-    for index, each in enumerate(signatures):
-        pattern = np.where(each != 0, each - centre, 0)
-        taps[index] = chosen = np.argsort(-np.abs(pattern), kind="stable")[:_TAPS]
+    for index, fault in enumerate(faults):
+        pattern = np.where(fault.signature != 0, fault.signature - centre, 0)
+        taps[index] = chosen = np.argsort(-np.abs(pattern) * trusts**2, kind="stable")[:_TAPS]
         tapped = sized[:, chosen] - centre[chosen]
-        weights[index] = _matched(pattern[chosen], tapped, trusts[chosen], sure)
-    offsets = (centre[taps] * weights).sum(axis=1)
-    limits = np.array([highest, 1.45 * highest], np.float32)
-    detectors = Detectors(gain.astype(np.float32), limits, taps, weights, offsets)
-    limits *= np.maximum(1, MARGIN * detectors.scores(held_out)[:, :2].max(axis=0))
-    return detectors
+        weights[index] = _matched(pattern[chosen], tapped, trusts[chosen], sure, fault)
+    return Detectors(gain, limits, taps, weights, (centre[taps] * weights).sum(axis=1))
+
+
+def _general(held_out: Floats, trust: Floats, odds: float) -> tuple[Floats, Floats]:
+    """The gain and the limits of the two detectors that know no fault."""
+    parts = np.array_split(held_out, _PARTS)
+    moments = np.stack([_eighth_moment(each) for each in parts])
+
+    def discounted(moments: Floats) -> Floats:
+        return np.asarray(trust / np.maximum(moments.mean(axis=0) ** (1 / 8), 1), np.float32)
+
+    gain = discounted(moments)
+    gaussian = _GENERAL_MARGIN * -ndtri(odds / (2 * gain.size)) * np.array([1, _SUM_LIMIT])
+    seen = MARGIN * _general_scores(held_out, gain).max(axis=0)
+    # Some plants keep doing what they never did before. If more than one part of the history
+    # would have surprised the rest, the future will too, and by more.
+    surprises = [
+        _general_scores(each, discounted(np.delete(moments, index, axis=0))).max(axis=0)
+        for index, each in enumerate(parts)
+    ]
+    second, first = np.sort(surprises, axis=0)[-2:]
+    restless = second[0] > _RESTLESS * gaussian[0]
+    feared = _RESTLESS_MARGIN * first if restless else second
+    return gain, np.max([gaussian, seen, feared], axis=0).astype(np.float32)
+
+
+def _general_scores(features: Floats, gain: Floats) -> Floats:
+    sizes = np.abs(features * gain).reshape(len(features), -1)
+    return np.c_[sizes.max(axis=1), np.linalg.norm(np.maximum(sizes - _LARGE, 0), axis=1)]
 
 
 def peaks(score: Floats, count: int, reach: int) -> Indices:
@@ -137,11 +185,10 @@ def _with_sizes(features: Floats) -> Floats:
     return both.reshape(len(features), -1)
 
 
-def _tail(values: Floats) -> Floats:
-    """The deviation of the Gaussian with the same eighth moment."""
+def _eighth_moment(values: Floats) -> Floats:
+    """1 for a Gaussian of unit deviation. Its eighth root is a deviation that minds the tails."""
     fourth = np.square(np.square(np.clip(values, -1e4, 1e4)))
-    moment = np.einsum("i...,i...->...", fourth, fourth) / len(values)
-    return np.asarray((moment / 105) ** (1 / 8), np.float32)
+    return np.asarray(np.einsum("i...,i...->...", fourth, fourth) / len(values) / 105)
 
 
 def _trust(normal: Normal, held_out: Floats) -> Floats:
@@ -160,22 +207,43 @@ def _trust(normal: Normal, held_out: Floats) -> Floats:
     return np.where(normal.moving, trust, 1).astype(np.float32)
 
 
-def _matched(pattern: Floats, normal: Floats, trust: Floats, limit: float) -> Floats:
+def _matched(
+    pattern: Floats, normal: Floats, trust: Floats, limit: float, fault: KnownFault
+) -> Floats:
     """Weights that best tell a pattern from these normal rows, scaled to reach 1 at the limit."""
-    strong = np.sign(pattern) * np.maximum(np.abs(pattern) - np.abs(pattern[0]) / 2, 0)
+    sizes = np.abs(pattern) * trust**2
+    strong = np.sign(pattern) * np.maximum(sizes - _WEAKEST_TAP * sizes.max(), 0)
     used = strong != 0
     if not used.any():
         return np.zeros_like(pattern)
     covariance = normal.T @ normal / len(normal) * np.outer(used, used)
     weights = np.linalg.solve(covariance + 0.5 * np.eye(len(used)), strong)
+    usual = ~_lookalikes(normal @ weights, fault)
+    normal = normal[usual]
     output = normal @ weights
     deviation = max(
         float(output.std()),
-        float(_tail(np.maximum(output, 0))) * 2 ** (1 / 8),
+        float(2 * _eighth_moment(np.maximum(output, 0))) ** (1 / 8),
         0.8 * float(np.linalg.norm(weights * np.maximum(normal.std(axis=0), 0.5))),
     )
     deviation /= np.average(trust, weights=np.abs(weights))
+    # Only a faint fault needs the lowest limit. A loud one, or one too faint to hear, would
+    # spend the budget for nothing.
+    strength = pattern @ weights / deviation
+    wanted = _AFFORDABLE * strength if strength > _AUDIBLE else np.inf
+    limit = float(np.clip(wanted, limit, _MOST_CAUTION * limit))
     return np.asarray(weights / max(deviation * limit, MARGIN * output.max()))
+
+
+def _lookalikes(output: Floats, fault: KnownFault) -> Flags:
+    """Rows labelled normal that stand far out, just as a frequent fault does.
+
+    Whoever logs dozens of events misses a few, and one missed would put the limit above the rest.
+    Training lists them, for the user to check.
+    """
+    most, reach = fault.occurrences // _LOGGED_PER_MISSED, math.ceil(fault.duration) + 1
+    tops = output[peaks(output, most + 1, reach)]
+    return _around_peaks(output, int((tops > 2 * abs(tops[-1])).sum()), reach)
 
 
 def detection_graph(

@@ -19,7 +19,7 @@ from tocsin_schemas.times import iso
 from tocsin_trainer.history.write import replacing
 from tocsin_trainer.methods import Namer
 from tocsin_trainer.model import detection, novelty
-from tocsin_trainer.model.features import LAGS
+from tocsin_trainer.model.features import LAGS, LONGEST_WINDOW
 from tocsin_trainer.model.graph import model_graph
 from tocsin_trainer.model.memory import MEMORY_KEY, Memory, sidecar, to_bytes
 from tocsin_trainer.model.profiles import merge_profiles
@@ -90,10 +90,10 @@ def export(
 
 def _card(memory: Memory) -> cards.Card:
     faults = [
-        cards.FaultClass(name=each.name, code=code, **asdict(each.delays))
+        cards.FaultClass(name=each.name, code=code, **asdict(detection.delays(each.duration)))
         for code, each in enumerate(memory.faults, cards.FIRST_FAULT_CODE)
     ]
-    delays = [each.delays for each in memory.faults] or [detection.delays(memory.window)]
+    briefest = min((each.duration for each in memory.faults), default=LONGEST_WINDOW)
     return cards.Card(
         method=memory.method,
         tags=memory.tags,
@@ -108,7 +108,7 @@ def _card(memory: Memory) -> cards.Card:
         changeover_rows=memory.changeover_rows,
         classes=(cards.FaultClass(name=cards.NORMAL, code=cards.NORMAL_CODE), *faults),
         # An unknown fault may be as brief as the briefest known one.
-        unknown=min(delays, key=lambda each: each.off_delay),
+        unknown=detection.delays(briefest),
         thresholds=cards.Thresholds(detection.THRESHOLD, detection.CLEAR, novelty.THRESHOLD),
         trained_on=tuple((iso(first), iso(last)) for first, last in memory.trained_on),
     )

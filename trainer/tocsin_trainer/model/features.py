@@ -25,9 +25,11 @@ from tocsin_trainer.model.tensors import (
     as_float,
     float_input,
     floats,
+    ints,
     largest,
     part,
     square,
+    total,
 )
 
 LAGS = 2
@@ -50,6 +52,7 @@ MEAN_COUNT = sum(map(len, MEANS.values()))
 
 _SWELL_ROWS, _SWELL_STRIDE = 8, 4
 _CALM, _LOUD, _CALM_SWELLS = 1.3, 3.5, 3
+_GLITCH, _MOST_GLITCHES = 5.0, 3
 _ENERGY_FLOOR = 0.3
 _BATCH_VALUES = 100_000
 
@@ -99,10 +102,22 @@ def statistic_spans(window: int) -> Indices:
 
 
 def levels_graph(window: Var, signals: Signals[Var]) -> tuple[Var, Var]:
-    """Levels, 0 where a value is missing, and 1 where it is present."""
+    """Levels, 0 where a value is missing, and 1 where it is present.
+
+    A lone wild reading between two usual ones is a glitch, and counts as missing.
+    """
+    level = op.mul(op.sub(window, signals.mean), signals.gain)
     present = op.equal(window, window)
-    level = op.where(present, op.mul(op.sub(window, signals.mean), signals.gain), floats(0))
-    return op.max([op.min([level, signals.ceiling]), op.neg(signals.ceiling)]), as_float(present)
+    level = op.where(present, level, floats(0))
+    level = op.max([op.min([level, signals.ceiling]), op.neg(signals.ceiling)])
+    size = op.abs(level)
+    # The newest row has no next one yet, so it is never a glitch.
+    padded = op.pad(size, ints([0, 1, 0, 0, 1, 0]), mode="edge")
+    around = op.max([part(padded, 0, -2), part(padded, 2)])
+    lone = as_float(op.greater(size, op.add(op.mul(around, floats(3)), floats(_GLITCH))))
+    rare = as_float(op.less_or_equal(total(lone, 1, keep=True), floats(_MOST_GLITCHES)))
+    kept = op.sub(as_float(present), op.mul(lone, rare))
+    return op.mul(level, kept), kept
 
 
 def sums_graph(
@@ -115,7 +130,8 @@ def sums_graph(
     step = op.mul(op.sub(levels[0], levels[1]), has_step)
     lacking = op.sub(floats(1), op.mul(has_step, seen[2]))
     has_residual = as_float(op.less(op.matmul(lacking, signals.reliance), floats(1)))
-    residual = op.mul(op.matmul(op.concat(levels, axis=2), signals.weights), has_residual)
+    weights = op.split(signals.weights, axis=1, num_outputs=LAGS + 1)
+    residual = op.mul(op.sum(list(map(op.matmul, levels, weights))), has_residual)
     residual_energy = square(residual)
 
     position = np.arange(rows)

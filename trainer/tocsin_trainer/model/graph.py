@@ -38,7 +38,8 @@ def model_graph(memory: Memory, namer: Namer | None) -> onnx.ModelProto:
 
     signals = Signals(*chosen([each.signals for each in normals]))
     level, present = levels_graph(window, signals)
-    since = changeover_graph(level, present, normals, condition, rows) if several else None
+    own = [len(each.kept) > 0 for each in memory.conditions]
+    since = changeover_graph(level, present, normals, own, condition) if sum(own) > 1 else None
     sums = sums_graph(level, present, signals, rows, since)
     scaling = Scaling(*chosen([each.scaling for each in normals]))
     features = features_graph(sums.sums, sums.fills, scaling)

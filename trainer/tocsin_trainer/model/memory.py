@@ -14,10 +14,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from tocsin_agent.models.structure import read_metadata
-from tocsin_schemas.card import Delays, TagProfile
+from tocsin_schemas.card import TagProfile
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer import methods
-from tocsin_trainer.model.detection import Detectors
+from tocsin_trainer.model.detection import Detectors, KnownFault
 from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.novelty import Envelopes
 from tocsin_trainer.model.tensors import Floats, Indices
@@ -39,14 +39,6 @@ class KnownCondition(Struct, frozen=True):
     """All that were ever seen."""
     kept: Floats
     """Some of them, with a row of NaN between runs."""
-
-
-class KnownFault(Struct, frozen=True):
-    name: str
-    duration: float
-    """The usual number of rows."""
-    signature: Floats
-    delays: Delays
 
 
 class Remembered(Struct, frozen=True):

@@ -1,7 +1,8 @@
 """Whether a fault is like the known one that it was named after.
 
-Each fault has an envelope: the range that each feature took in its examples. Novelty is the share
-of a window's departure from normal that lies outside the envelope, over what that fault is allowed.
+A window's pattern is its features as shares of the loudest one, so it does not depend on how large
+the fault is. Each fault has an envelope: the range of its examples' patterns. Novelty is the part
+of a pattern that lies outside the envelope, over what that fault is allowed.
 """
 
 from collections.abc import Sequence
@@ -12,42 +13,40 @@ from msgspec import Struct
 from spox import Var
 
 from tocsin_trainer.methods import Examples
-from tocsin_trainer.model.tensors import (
-    Floats,
-    Indices,
-    compress,
-    compressed,
-    excess,
-    floats,
-    length,
-)
+from tocsin_trainer.model.features import BRIEF, STATISTICS
+from tocsin_trainer.model.tensors import Floats, Indices, floats, largest, length
 
 THRESHOLD = 1.0
 
-_SLACK = 0.25
-_LEAST, _SEEN_ONCE, _SEEN_ELSEWHERE = 0.12, 0.4, 0.6
+_NOISE = 3.0
+_LEAST, _SEEN_ONCE, _SEEN_ELSEWHERE = 0.22, 0.55, 0.75
+"""What a fault is allowed: at least; if this condition has seen it once; and if never."""
+_COVERED = 0.85
+_STEADY, _SIGN_SETTLED_BY = 0.3, 5
 
 
 class Envelopes(Struct, frozen=True):
     low: Floats
-    """`[classes, features]`, compressed; so is `high`."""
+    """`[classes, features]`, patterns; so is `high`."""
     high: Floats
     allowed: Floats
     """`[conditions, classes]`"""
 
     def novelty(self, features: Floats, named: Indices, conditions: Indices) -> Floats:
-        outside = _outside(compressed(features), self.low[named], self.high[named])
+        outside = _outside(_pattern(features), self.low[named], self.high[named])
         return np.asarray(outside / self.allowed[conditions, named])
 
 
 def fit_envelopes(examples: Examples, occurrences: Indices, conditions: int) -> Envelopes:
     """A fault is allowed what its own occurrences need when each is left out in turn."""
-    sizes = compressed(examples.features)
-    low, high = np.zeros((2, len(examples.classes), sizes.shape[1]), np.float32)
+    patterns = _pattern(examples.features)
+    low, high = np.zeros((2, len(examples.classes), patterns.shape[1]), np.float32)
     allowed = np.full((conditions, len(examples.classes)), _SEEN_ELSEWHERE, np.float32)
     for fault in np.unique(examples.labels[examples.labels > 0]):
         own = examples.labels == fault
-        low[fault], high[fault] = _bounds(sizes[own])
+        few = len(np.unique(occurrences[own])) < _SIGN_SETTLED_BY
+        swings = few and _swings(examples.features[own])
+        low[fault], high[fault] = _bounds(patterns[own], swings)
         for condition in np.unique(examples.conditions[own]):
             here = own & (examples.conditions == condition)
             seen = np.unique(occurrences[here])
@@ -58,9 +57,11 @@ def fit_envelopes(examples: Examples, occurrences: Indices, conditions: int) -> 
                 here & np.isin(occurrences, each)
                 for each in np.array_split(seen, min(len(seen), 5))
             ]
-            needs = [_outside(sizes[fold], *_bounds(sizes[own & ~fold])) for fold in folds]
+            needs = [
+                _outside(patterns[fold], *_bounds(patterns[own & ~fold], swings)) for fold in folds
+            ]
             allowed[condition, fault] = np.clip(
-                np.quantile(np.concatenate(needs), 0.9), _LEAST, _SEEN_ELSEWHERE
+                np.quantile(np.concatenate(needs), _COVERED), _LEAST, _SEEN_ELSEWHERE
             )
     return Envelopes(low, high, allowed)
 
@@ -90,22 +91,36 @@ def widened(envelopes: Envelopes, earlier: Envelopes) -> Envelopes:
     return Envelopes(low, high, envelopes.allowed)
 
 
-def _bounds(sizes: Floats) -> tuple[Floats, Floats]:
-    low, high = np.quantile(sizes, [0.02, 0.98], axis=0)
-    return np.minimum(low, 0), np.maximum(high, 0)
+def _pattern(features: Floats) -> Floats:
+    loud = features - np.clip(features, -_NOISE, _NOISE)
+    return np.asarray(loud / (np.abs(loud).max(axis=1, keepdims=True) + _NOISE))
 
 
-def _outside(sizes: Floats, low: Floats, high: Floats) -> Floats:
-    beyond = np.maximum(np.maximum(sizes - high, low - sizes) - _SLACK, 0)
-    departure = np.linalg.norm(np.maximum(np.abs(sizes) - _SLACK, 0), axis=1)
-    return np.asarray(np.linalg.norm(beyond, axis=1) / (departure + 1))
+def _swings(features: Floats) -> bool:
+    """Whether the loudest level wanders, so that its sign so far may have been chance."""
+    by_statistic = features.reshape(len(features), len(STATISTICS), -1)
+    means = by_statistic[len(features) // 3 :, STATISTICS.index(("level", BRIEF))]
+    loudest = means[:, np.square(means).sum(axis=0).argmax()]
+    return bool(loudest.std() > _STEADY * abs(loudest.mean()))
+
+
+def _bounds(patterns: Floats, swings: bool) -> tuple[Floats, Floats]:
+    low, high = np.quantile(patterns, [0.02, 0.98], axis=0)
+    low, high = np.minimum(low, 0), np.maximum(high, 0)
+    return (np.minimum(low, -high), np.maximum(high, -low)) if swings else (low, high)
+
+
+def _outside(patterns: Floats, low: Floats, high: Floats) -> Floats:
+    beyond = np.linalg.norm(patterns - np.clip(patterns, low, high), axis=1)
+    return np.asarray(beyond / (np.linalg.norm(patterns, axis=1) + 0.5))
 
 
 def novelty_graph(features: Var, envelopes: Envelopes, named: Var, condition: Var) -> Var:
-    sizes = compress(features)
+    loud = op.shrink(features, lambd=_NOISE, bias=_NOISE)
+    pattern = op.div(loud, op.add(largest(op.abs(loud), 1, keep=True), floats(_NOISE)))
     low, high = (op.gather(floats(each), named) for each in (envelopes.low, envelopes.high))
-    beyond = excess(op.max([op.sub(sizes, high), op.sub(low, sizes)]), _SLACK)
-    departure = op.add(length(excess(op.abs(sizes), _SLACK), 1), floats(1))
+    beyond = op.sub(pattern, op.min([op.max([pattern, low]), high]))
+    departure = op.add(length(pattern, 1), floats(0.5))
     place = op.concat([op.unsqueeze(each, op.const([1])) for each in (condition, named)], axis=1)
     return op.div(
         op.div(length(beyond, 1), departure), op.gather_nd(floats(envelopes.allowed), place)

@@ -27,6 +27,7 @@ _UNDER_WAY = 4.0
 _NOISE, _OUT_OF_STEP = 4.5, 0.8
 """A tag may be off the straight path by its noise, and by this share of how far it has come."""
 _SETTLING_ROWS = 4
+_STALL_ROWS, _LEAST_ADVANCE = 24, 0.04
 
 
 def _scales(normals: Sequence[Normal]) -> tuple[Floats, Floats, Floats]:
@@ -60,12 +61,16 @@ def recognition_graph(window: Var, normals: Sequence[Normal]) -> Var:
 
 
 def changeover_graph(
-    level: Var, present: Var, normals: Sequence[Normal], condition: Var, rows: int
+    level: Var, present: Var, normals: Sequence[Normal], own: Sequence[bool], condition: Var
 ) -> Var:
-    """The first row `[batch, 1, 1]` after those that lie on the way to another condition."""
+    """The first row `[batch, 1, 1]` after those that lie on the way to another condition.
+
+    A unit changes over only between its `own` conditions, not to those of other sites.
+    """
     means, gains, _ = _scales(normals)
     ceilings = np.vstack([each.signals.ceiling for each in normals])[:, None]
     paths = np.clip((means[None] - means[:, None]) * gains[:, None], -ceilings, ceilings)
+    paths *= np.outer(own, own)[:, :, None]
     # Each tag that differs has a like say in how far the changeover has come.
     says = paths / (paths**2 + 100)
     gauges = says / ((says * paths).sum(axis=2, keepdims=True) + 1e-9)
@@ -79,5 +84,13 @@ def changeover_graph(
     astray = op.sub(op.abs(op.sub(level, expected)), op.mul(op.abs(expected), floats(_OUT_OF_STEP)))
     on_path = op.less(largest(astray, 2, keep=True), floats(_NOISE))
     moved = op.greater(largest(towards, 2, keep=True), floats(_UNDER_WAY))
-    after = floats(np.arange(-LAGS, rows)[:, None] + 1 + _SETTLING_ROWS)
-    return largest(op.mul(as_float(op.and_(on_path, moved)), after), 1, keep=True)
+    under_way = as_float(op.and_(on_path, moved))
+    # A changeover goes on until it arrives. What stops part of the way is a fault.
+    half = _STALL_ROWS // 2
+    earlier = total(part(progress, -2 * half, -half), 1, keep=True)
+    later = total(part(progress, -half), 1, keep=True)
+    advancing = op.greater(op.abs(op.sub(later, earlier)), op.mul(later, floats(_LEAST_ADVANCE)))
+    arrived = op.less(total(part(under_way, -half), 1, keep=True), floats(half / 2))
+    after = floats(np.arange(-LAGS, normals[0].window)[:, None] + 1 + _SETTLING_ROWS)
+    last = largest(op.mul(under_way, after), 1, keep=True)
+    return op.mul(last, as_float(op.or_(advancing, arrived)))

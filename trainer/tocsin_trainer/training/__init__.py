@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from msgspec import structs
 
 from tocsin_agent.models.files import read_model_file
@@ -40,9 +41,16 @@ def adapt(model: Path, table: Table, out: Path, settings: Settings = _DEFAULTS) 
     parent = load_memory(model, data)
     if (table.tags, table.period) != (parent.tags, parent.period):
         raise TocsinError(f"{settings.origin}: its tags or its period are not those of {model}")
+    remembered = np.unique(parent.examples.labels) if parent.examples else ()
+    shared = any(label not in remembered for label in range(1, len(parent.classes)))
+    if shared and settings.method not in (None, "parameter"):
+        raise TocsinError(
+            f"{model}: it keeps no examples of its faults, so --method {settings.method} would "
+            "forget them; use --method parameter"
+        )
     settings = replace(
         settings,
-        method=settings.method or (parent.method if parent.examples else "parameter"),
+        method="parameter" if shared else settings.method or parent.method,
         condition_tag=parent.condition_tag,
         warn_ahead=parent.warn_ahead,
     )

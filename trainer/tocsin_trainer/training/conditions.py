@@ -11,10 +11,13 @@ from tocsin_trainer.model.detection import (
     MARGIN,
     THRESHOLD,
     Detectors,
+    KnownFault,
     fit_detectors,
+    lasting,
+    on_delay,
     peaks,
 )
-from tocsin_trainer.model.memory import KnownCondition, KnownFault, Memory
+from tocsin_trainer.model.memory import KnownCondition, Memory
 from tocsin_trainer.model.normal import Normal, describe
 from tocsin_trainer.model.profiles import merge_profiles, profile
 from tocsin_trainer.model.recognition import recognise
@@ -147,9 +150,8 @@ def calibrate(
     described: Described, table: Table, faults: list[KnownFault], rows_per_alarm: float
 ) -> KnownCondition:
     visit, series = described.visit, described.series
-    signatures = [each.signature for each in faults]
-    detectors = fit_detectors(described.normal, described.held_out, signatures, rows_per_alarm)
-    detectors = _tested_on_the_rest(detectors, described, rows_per_alarm)
+    detectors = fit_detectors(described.normal, described.held_out, faults, rows_per_alarm)
+    detectors = _tested_on_the_rest(detectors, described, rows_per_alarm, on_delay(faults))
     fresh = table.rows.values[described.origins[described.origins >= 0]]
     profiles = [visit.known.profiles] if visit.known else []
     missing = [visit.known.most_missing] if visit.known else []
@@ -170,7 +172,7 @@ def calibrate(
 
 
 def _tested_on_the_rest(
-    detectors: Detectors, described: Described, rows_per_alarm: float
+    detectors: Detectors, described: Described, rows_per_alarm: float, delay: int
 ) -> Detectors:
     """Raises the limits until the rows that were not fitted on keep to the budget too."""
     rest = np.flatnonzero(~described.fitted)
@@ -181,6 +183,7 @@ def _tested_on_the_rest(
     scores = np.concatenate(
         [detectors.abnormality(normal.features(described.series, at)) for at in pieces]
     )
+    scores = lasting(scores, delay)
     allowed = int(BUDGET_SHARE * len(rest) / rows_per_alarm)
     highest = scores[peaks(scores, allowed + 1, normal.window)[-1]]
     return detectors.raised(max(1.0, MARGIN * float(highest)))

@@ -7,10 +7,10 @@ import numpy as np
 from tocsin_trainer import methods
 from tocsin_trainer.history import UNLABELLED, Table
 from tocsin_trainer.methods import Examples
-from tocsin_trainer.model.detection import delays, signature
+from tocsin_trainer.model.detection import KnownFault, signature
 from tocsin_trainer.model.export import Probes
 from tocsin_trainer.model.features import STATISTICS, windows
-from tocsin_trainer.model.memory import KnownFault, Memory, Remembered
+from tocsin_trainer.model.memory import Memory, Remembered
 from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.novelty import fit_envelopes, widened
 from tocsin_trainer.model.recognition import recognise
@@ -163,11 +163,12 @@ def _faults(
     for label, name in enumerate(examples.classes[1:], 1):
         lengths = [each.stop - each.start for each, own, _ in placed if own == label]
         duration = float(np.median(lengths)) if lengths else 0.0
+        count = len(lengths)
         if name in known:
-            duration = max(duration, known[name].duration)
+            duration, count = max(duration, known[name].duration), count + known[name].occurrences
         own = features[examples.labels == label]
         common = signature(own, duration, window) if len(own) else known[name].signature
-        faults.append(KnownFault(name, duration, common, delays(duration)))
+        faults.append(KnownFault(name, duration, count, common))
     return faults
 
 
