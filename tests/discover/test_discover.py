@@ -1,5 +1,6 @@
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -7,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 from sklearn.metrics import adjusted_rand_score
 
+from tocsin_agent.models.model import load_model
 from tocsin_trainer.cli import main
 from tocsin_trainer.discover import NO_CONDITION, find_conditions, find_types
 from tocsin_trainer.history import UNLABELLED, ReadOptions, read_history
@@ -67,6 +69,15 @@ def test_grades_are_found_by_set_value_or_measurement_and_like_ones_merge(read, 
 
 def test_with_no_tolerance_every_set_value_is_a_condition(read):
     assert len(find_conditions(read(machine()[0]), ["grade"], within=0).names) == 4
+
+
+@pytest.mark.parametrize("dropouts", [np.r_[100:126], np.r_[20:1200:40, 21:1200:40, 22:1200:40]])
+def test_far_off_dropouts_neither_hide_close_levels_nor_make_a_condition(read, dropouts):
+    frame = machine(grades=(82, 84), causes=())[0]
+    table = read(frame.with_columns(frame["grade"].scatter(dropouts, -3600)))
+    found = find_conditions(table, ["grade"], within=0)
+    assert found.centres.ravel().tolist() == [82, 84]
+    assert (found.assign(table)[dropouts] == NO_CONDITION).all()
 
 
 def test_a_second_tag_splits_one_grade_in_two(read):
@@ -133,6 +144,14 @@ def test_the_labels_file_is_read_back_row_for_row(read, folder):
     assert pl.read_csv("conditions.csv")["condition"].str.slice(-1).to_list() == list("1312")
 
 
+def test_train_takes_the_labels_file_as_it_is():
+    discover(machine(grades=(80,) * 4, length=6)[0])
+    words = ["train", "data.csv", "--labels", "discovered-1.csv", "--out", "model.onnx"]
+    assert CliRunner().invoke(main, words, catch_exceptions=False).exit_code == 0
+    classes = load_model(Path("model.onnx")).card.classes
+    assert [each.name for each in classes] == ["normal", "type-1", "type-2", "type-3"]
+
+
 def test_a_second_run_leaves_the_first_labels_file_alone(folder):
     (folder / "discovered-1.csv").write_text("corrected")
     discover(machine()[0], "--types", "2")
@@ -144,7 +163,7 @@ def test_named_faults_and_unlabelled_spells_in_a_labels_file_survive(read, folde
     frame, causes = machine(length=5)
     starts = frame["time"].gather(range(60, 2400, 100))
     names = ["slime" if cause == "wet" else "unknown" for cause in causes[60::100]]
-    given = pl.DataFrame({"start": [START, *starts], "fault": ["", *names]})
+    given = pl.DataFrame({"start": [START, *starts], "fault": [None, *names]})
     given.with_columns(end=pl.col("start") + timedelta(minutes=4)).write_csv("given.csv")
     discover(frame.drop("label"), "--labels", "given.csv", "--out", "new.csv")
     table = read(frame.drop("label"), labels=folder / "new.csv")

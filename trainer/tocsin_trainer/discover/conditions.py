@@ -11,6 +11,7 @@ from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.discover.events import NO_CONDITION, quiet_rows
 from tocsin_trainer.discover.levels import (
     MIN_STAY,
+    SAMPLE,
     Values,
     cuts,
     middle_and_spread,
@@ -21,7 +22,6 @@ from tocsin_trainer.history import Table
 from tocsin_trainer.methods.lssvm import Indices, blocks
 
 MAX_SETTINGS = 200
-_SAMPLE = 20_000
 _EXPLAINED = 0.15  # of the other tags' variance, for a tag to be chosen unasked
 _SHARE = 0.1  # of the rows, for a level to count in that choice
 
@@ -73,7 +73,7 @@ def find_conditions(
             f"{', '.join(tags)}: found {len(settings)} settings that last {MIN_STAY} normal rows, "
             f"and can use 1 to {MAX_SETTINGS}; choose fewer or steadier tags with --by"
         )
-    centres, spreads = np.stack([middle_and_spread(values[rows]) for rows in settings], axis=1)
+    centres, spreads = np.stack([_extent(values[rows]) for rows in settings], axis=1)
     low, high = quantiles(values, (0.05, 0.95))
     tolerance = np.maximum(within * (high - low), np.finfo(np.float32).tiny)
     merged = np.zeros(1, np.intp)
@@ -84,6 +84,12 @@ def find_conditions(
     sizes = np.bincount(merged, [len(rows) for rows in settings])
     rank = np.argsort(np.argsort(-sizes, kind="stable"))
     return Conditions(tags, centres, np.maximum(4 * spreads, tolerance), rank[merged])
+
+
+def _extent(values: Values) -> tuple[Values, Values]:
+    """Every dropout lands in the lowest or highest setting, where it must not widen the spread."""
+    middle, spread = middle_and_spread(values)
+    return middle, np.minimum(spread, 10 * middle_and_spread(values, wild=0.25)[1])
 
 
 def _columns(table: Table, tags: Sequence[str]) -> Values:
@@ -110,7 +116,7 @@ def _telling_tag(table: Table, quiet: NDArray[np.bool_]) -> tuple[str, ...]:
     rows = np.flatnonzero(quiet)
     if len(rows) < 2 * MIN_STAY or len(table.tags) < 2:
         return ()
-    values = table.rows.values[rows[:: -(-len(rows) // _SAMPLE)]]
+    values = table.rows.values[rows[:: -(-len(rows) // SAMPLE)]]
     middle, spread = middle_and_spread(values)
     scores = np.nan_to_num((values - middle) / np.where(spread > 0, spread, np.inf)).clip(-4, 4)
     scores -= scores.mean(axis=0)

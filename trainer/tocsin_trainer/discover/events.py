@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import binary_closing
+from scipy.ndimage import binary_closing, median_filter
 
-from tocsin_trainer.discover.levels import middle_and_spread, steadied
+from tocsin_trainer.discover.levels import SAMPLE, middle_and_spread
 from tocsin_trainer.history import UNLABELLED, UNNAMED, Table
 from tocsin_trainer.methods.lssvm import Indices
 
@@ -38,11 +38,12 @@ def mark_excursions(table: Table, conditions: Indices) -> Table:
     for condition in range(conditions.max() + 1):
         rows = np.flatnonzero(conditions == condition)
         for column in table.rows.values.T:
-            values = column[rows, None]
-            middle, spread = middle_and_spread(values)
+            values = column[rows]
+            middle, spread = middle_and_spread(values[:: 1 + len(rows) // SAMPLE, None])
+            beyond = np.abs(values - middle) > EXCURSION * spread
             # A switch or a set value has no spread, and moving it is not a fault.
-            if spread > 0:
-                far[rows] |= np.abs(steadied(values) - middle)[:, 0] > EXCURSION * spread
+            if spread > 0 and beyond.any():
+                far[rows] |= median_filter(beyond.view(np.uint8), 5) > 0  # a spike is no event
     for run in table.rows.runs:
         far[run] |= binary_closing(far[run], np.ones(_LULL + 1))
     labels = np.where(far, UNNAMED, np.where(conditions == NO_CONDITION, UNLABELLED, 0))

@@ -137,5 +137,5 @@ def _type_lines(types: FaultTypes) -> Iterator[str]:
         yield "  silhouette " + "".join(f"{max(each.silhouette, 0):5.2f}" for each in types.tried)
 
 
-def _tags(marks: Sequence[Mark]) -> str:
-    return ", ".join(f"{mark.tag} {mark.change}" for mark in marks)
+def _tags(marks: Sequence[Mark]) -> str | None:
+    return ", ".join(f"{mark.tag} {mark.change}" for mark in marks) or None

@@ -4,13 +4,17 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
+from scipy.special import ndtri
 
 Values = NDArray[np.floating]
 
 MIN_STAY = 30
 """The rows for which the plant must stay somewhere, on average, for that to be a level."""
+SAMPLE = 20_000
+"""Rows that are enough to tell what is usual."""
 _BINS = 64
 _VALLEY = 0.15  # how rare the values between two levels are, beside the rarer level
+_WILD = 0.1  # the most of a tag's rows that may be dropouts
 
 
 def steadied(values: Values) -> Values:
@@ -19,10 +23,10 @@ def steadied(values: Values) -> Values:
     return frame.select(pl.all().rolling_median(5, min_samples=1, center=True)).to_numpy()
 
 
-def middle_and_spread(values: Values) -> tuple[Values, Values]:
-    """Each column's median and standard deviation, unmoved by a tenth of wild rows."""
-    low, middle, high = np.nan_to_num(quantiles(values, (0.1, 0.5, 0.9)))
-    return middle, (high - low) / 2.563
+def middle_and_spread(values: Values, wild: float = _WILD) -> tuple[Values, Values]:
+    """Each column's median and standard deviation, unmoved by this share of wild rows."""
+    low, middle, high = np.nan_to_num(quantiles(values, (wild, 0.5, 1 - wild)))
+    return middle, (high - low) / (2 * ndtri(1 - wild))
 
 
 def quantiles(values: Values, shares: tuple[float, ...]) -> Values:
@@ -37,10 +41,10 @@ def cuts(values: Values) -> list[float]:
     if len(values) < 2 * MIN_STAY:
         return []
     ordered = np.sort(values)
-    low, high = ordered[MIN_STAY // 2], ordered[-MIN_STAY // 2]
+    low, high = ordered[MIN_STAY - 1], ordered[-MIN_STAY]
     if low == high:
         return []
-    counts, edges = np.histogram(ordered, _BINS, (low, high))
+    counts, edges = np.histogram(ordered.clip(low, high), _BINS, (low, high))
     middles = (edges[1:] + edges[:-1]) / 2
     density = gaussian_filter1d(counts.astype(float), 1)
     peaks = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
@@ -52,4 +56,7 @@ def cuts(values: Values) -> list[float]:
         # A coarse sensor has valleys too, but hops across them all the time.
         if np.count_nonzero(np.diff(above)) * MIN_STAY <= 2 * smaller[valley]:
             return [*cuts(values[~above]), float(middles[valley]), *cuts(values[above])]
+        if smaller[valley] < _WILD * len(values) and not density[valley]:
+            # Dropouts far from the rest would squeeze the real levels into one bin.
+            return cuts(values[above == (above.mean() > 0.5)])
     return []
