@@ -16,13 +16,14 @@ _MU = 0.1
 class _ChainNamer(DirectionNamer):
     def held_out(self, examples: Examples) -> NDArray[np.floating]:
         """From the folds' own chains: the closed form would leak through the priors."""
-        return self._widen(np.nan_to_num(self.machine.held_out_scores_, nan=-1))
+        scores = self.machine.held_out_scores_[: len(examples.labelled.labels)]  # less the mirrors
+        return self._widen(np.nan_to_num(scores, nan=-1))
 
 
 def fit_tca(examples: Examples, parent: Parent | None, seed: int) -> DirectionNamer:
     """One LS-SVM on all conditions, after shrinking what tells a class's conditions apart."""
-    namer, rows = _matched(examples, parent, seed)
-    namer.machine.fit(rows, examples.labelled.labels)
+    known, namer, rows = _matched(examples, seed)
+    namer.machine.fit(rows, known.labels)
     return namer
 
 
@@ -31,21 +32,19 @@ def fit_imtl(examples: Examples, parent: Parent | None, seed: int) -> DirectionN
 
     TCA moves the space under the parent's hyperplanes, so they are refitted from its examples.
     """
-    namer, rows = _matched(examples, parent, seed)
-    known = examples.labelled
+    known, namer, rows = _matched(examples, seed)
     stages = known.conditions + known.fresh * (known.conditions.max() + 1)
     chain = IMTL(**namer.machine.get_params())
     chain.fit(rows, known.labels, conditions=stages, groups=known.groups)
     return _ChainNamer(**vars(namer) | {"machine": chain})
 
 
-def _matched(
-    examples: Examples, parent: Parent | None, seed: int
-) -> tuple[DirectionNamer, NDArray[np.float64]]:
-    """The default namer with TCA added to its projection, and the examples so projected."""
-    known = examples.labelled
+def _matched(examples: Examples, seed: int) -> tuple[Examples, DirectionNamer, NDArray[np.float64]]:
+    """What to train on, the default namer with TCA added to its projection, and the rows."""
+    known = direction.with_mirrors(examples.labelled)
     namer = direction.fit_as_given(known, seed)
     rows = namer.machine.support_vectors_
     # TCA's centring is left out, since an RBF kernel sees only differences.
     turn = TCA(mu=_MU).fit(rows, known.labels, known.conditions).components_.T
-    return replace(namer, components=(namer.components @ turn).astype(np.float32)), rows @ turn
+    components = (namer.components @ turn).astype(np.float32)
+    return known, replace(namer, components=components), rows @ turn
