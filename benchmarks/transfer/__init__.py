@@ -1,0 +1,1 @@
+"""The experiments of the paper on incremental model transfer. See docs/transfer.md."""

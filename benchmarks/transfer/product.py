@@ -1,0 +1,65 @@
+"""The same moves through the command line: windows, alarms and all."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from benchmarks.transfer.plants import Move
+from tocsin_schemas.card import NORMAL
+from tocsin_trainer.cli import main
+
+
+def tocsin(*words: object) -> None:
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        main.main([str(word) for word in words], standalone_mode=False)
+
+
+def commands(move: Move, known: Sequence[str]) -> pl.DataFrame:
+    """For each way to get a model, how often its alarms are right in the new condition."""
+    source = move.source.filter(pl.col("label").is_in(known).all().over("run"))
+    with TemporaryDirectory() as folder:
+        old, early, test, parent, model, states = (
+            Path(folder, name)
+            for name in (
+                "old.parquet",
+                "early.parquet",
+                "test.parquet",
+                "a.onnx",
+                "b.onnx",
+                "s.csv",
+            )
+        )
+        source.drop("run").write_parquet(old)
+        move.early.drop("run").write_parquet(early)
+        move.test.drop("run", "label").write_parquet(test)
+        tocsin("train", old, "--out", parent)
+        ways = {
+            "`train` on the new rows alone": ("train", early),
+            "`adapt`": ("adapt", parent, early),
+            "`adapt --method imtl`": ("adapt", parent, early, "--method", "imtl"),
+            "`adapt --method tca`": ("adapt", parent, early, "--method", "tca"),
+        }
+        lines = []
+        for way, words in ways.items():
+            tocsin(*words, "--out", model)
+            tocsin("replay", model, test, "--out", states)
+            lines.append({"method": way, **_score(move.test, states)})
+    return pl.DataFrame(lines)
+
+
+def _score(test: pl.DataFrame, states: Path) -> dict[str, float]:
+    alarms = (
+        pl.read_csv(states, infer_schema=False)
+        .filter(state="alarm")
+        .select(pl.col("time").str.to_datetime(time_zone="UTC").dt.epoch("ms"), "fault")
+    )
+    rows = test.select(pl.col("time").dt.epoch("ms"), "label").join(alarms, "time", how="left")
+    faults = rows.filter(pl.col("label") != NORMAL).group_by("label")
+    return {
+        "right": faults.agg(pl.col("fault").eq_missing(pl.col("label")).mean())["fault"].mean(),
+        "false": rows.filter(label=NORMAL)["fault"].is_not_null().mean(),
+    }
