@@ -1,7 +1,7 @@
 """One subscription, and the monitored items that it should hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from asyncua import ua
@@ -17,7 +17,6 @@ KEEP_ALIVE_MS = 1_000
 SLOWEST_POLL_MS = 1_000
 LIFETIME_MS = 120_000
 CHANGES_PER_RESPONSE = 20_000
-EVERY_CHANGE_QUEUE, POLLED_QUEUE = 10_000, 100
 SAMPLES_PER_SECOND = 5_000
 """The most that a server is left to take by sampling at its own fastest rate."""
 
@@ -33,13 +32,28 @@ class Wish(NamedTuple):
     """In milliseconds, if the config says."""
 
 
+class _Manner(NamedTuple):
+    every_change: bool
+    queue: int
+
+
+_EVERY_CHANGE, _POLLED = _Manner(True, 10_000), _Manner(False, 100)
+
+
+@dataclass
+class Memory:
+    """What earlier sessions learned of a server. It spares a reconnection two calls in three."""
+
+    resolver: Resolver = field(default_factory=Resolver)
+    manners: dict[str, _Manner] = field(default_factory=dict)
+
+
 @dataclass
 class _Item:
     handle: int
     wish: Wish
     node: ua.NodeId
-    continuous: bool
-    queue: int
+    manner: _Manner
     filtered: bool = True
     id: int = 0
     sampling: float = 0
@@ -47,15 +61,15 @@ class _Item:
 
     def parameters(self) -> ua.MonitoringParameters:
         if (sampling := self.wish.sampling) is None:
-            sampling = 0 if self.continuous else min(self.wish.period / 2, SLOWEST_POLL_MS)
+            sampling = 0 if self.manner.every_change else min(self.wish.period / 2, SLOWEST_POLL_MS)
         trigger: Any = _EVERY_SAMPLE if self.filtered else ua.ExtensionObject()
         return ua.MonitoringParameters(
-            ua.UInt32(self.handle), ua.Double(sampling), trigger, ua.UInt32(self.queue)
+            ua.UInt32(self.handle), ua.Double(sampling), trigger, ua.UInt32(self.manner.queue)
         )
 
 
 class Subscription:
-    def __init__(self, session: Session, resolver: Resolver, id: int, keep_alive: float) -> None:
+    def __init__(self, session: Session, memory: Memory, id: int, keep_alive: float) -> None:
         self.id = ua.UInt32(id)
         self.keep_alive = keep_alive
         """The longest that a live server stays silent, in seconds."""
@@ -63,13 +77,13 @@ class Subscription:
         """Handles whose nodes are gone. Not every server resumes an item when its node returns."""
         self.slow: dict[int, str] = {}
         """Handles that the server samples less often than a model needs."""
-        self._session, self._resolver = session, resolver
+        self._session, self._resolver, self._manners = session, memory.resolver, memory.manners
         self._wishes: Mapping[int, Wish] = {}
         self._namespaces: list[str] = []
         self._items: dict[int, _Item] = {}
 
     @classmethod
-    async def create(cls, session: Session, resolver: Resolver) -> Self:
+    async def create(cls, session: Session, memory: Memory) -> Self:
         create = ua.CreateSubscriptionParameters(**_timing(PUBLISHING_MS))
         granted = (await session.call(ua.CreateSubscriptionRequest(Parameters=create))).Parameters
         id, interval = granted.SubscriptionId, granted.RevisedPublishingInterval
@@ -78,8 +92,10 @@ class Subscription:
             response = await session.call(ua.ModifySubscriptionRequest(Parameters=modify))
             granted = response.Parameters
         keep_alive = granted.RevisedPublishingInterval * granted.RevisedMaxKeepAliveCount / 1000
-        subscription = cls(session, resolver, id, keep_alive)
-        table = _Item(NAMESPACES_HANDLE, Wish("", 0, None), NAMESPACES, True, 1, filtered=False)
+        subscription = cls(session, memory, id, keep_alive)
+        table = _Item(
+            NAMESPACES_HANDLE, Wish("", 0, None), NAMESPACES, _Manner(True, 1), filtered=False
+        )
         await subscription._create([table])
         return subscription
 
@@ -115,14 +131,7 @@ class Subscription:
         namespaces, resolve = self._namespaces, self._resolver.resolve
         nodes = {key: node for key in wishes if (node := resolve(wishes[key].address, namespaces))}
         failures = dict.fromkeys(wishes.keys() - nodes, "no such namespace")
-        # Asking for every change makes a server that polls, poll the PLC as fast as it can.
-        fastest = AttributeIds.MinimumSamplingInterval
-        intervals = await self._session.read(list(nodes.values()), fastest)
-        items = []
-        for (handle, node), interval in zip(nodes.items(), intervals, strict=True):
-            continuous = interval.to_python() == 0
-            queue = EVERY_CHANGE_QUEUE if continuous else POLLED_QUEUE
-            items.append(_Item(handle, wishes[handle], node, continuous, queue))
+        items = await self._plan(wishes, nodes)
         if namespaces is not self._namespaces:
             raise TocsinError("the server is changing its namespaces")
         self._items.update((item.handle, item) for item in items)
@@ -132,20 +141,36 @@ class Subscription:
             item.filtered = False
             del failures[item.handle]
         failures |= await self._create(picky)
-        for item in items:
-            if item.handle in failures:
-                del self._items[item.handle]
-            else:
-                self._resolver.found(item.wish.address, item.node, namespaces)
-                if item.sampling > max(item.wish.period, item.wish.sampling or 0):
-                    self.slow[item.handle] = f"sampled only every {item.sampling / 1000:g} s"
-        # A server that grants more than 0 may be polling after all, and so sending every sample.
-        crowded = 1000 * len(self._items) / SAMPLES_PER_SECOND
-        hurried = [item for item in items if item.continuous and 0 < item.sampling < crowded]
-        for item in hurried:
-            item.continuous = False
-        await self._modify(hurried)
+        for handle in failures.keys() & nodes.keys():
+            del self._items[handle]
+        granted = [item for item in items if item.handle not in failures]
+        await self._restrain(granted)
+        for item in granted:
+            self._resolver.found(item.wish.address, item.node, namespaces)
+            self._manners[item.wish.address] = item.manner
+            if item.sampling > max(item.wish.period, item.wish.sampling or 0):
+                self.slow[item.handle] = f"sampled only every {item.sampling / 1000:g} s"
         return failures
+
+    async def _plan(self, wishes: Mapping[int, Wish], nodes: dict[int, ua.NodeId]) -> list[_Item]:
+        """Asking for every change would make a server that polls, poll its PLC flat out."""
+        new = [handle for handle in nodes if wishes[handle].address not in self._manners]
+        fastest = AttributeIds.MinimumSamplingInterval
+        intervals = await self._session.read([nodes[handle] for handle in new], fastest)
+        eager = {key for key, each in zip(new, intervals, strict=True) if each.to_python() == 0}
+        items = []
+        for handle, node in nodes.items():
+            wish, manner = wishes[handle], _EVERY_CHANGE if handle in eager else _POLLED
+            items.append(_Item(handle, wish, node, self._manners.get(wish.address, manner)))
+        return items
+
+    async def _restrain(self, items: list[_Item]) -> None:
+        """A server that grants more than 0 may be polling after all, and sending every sample."""
+        crowded = 1000 * len(self._items) / SAMPLES_PER_SECOND
+        hurried = [i for i in items if i.manner.every_change and 0 < i.sampling < crowded]
+        for item in hurried:
+            item.manner = item.manner._replace(every_change=False)
+        await self._modify(hurried)
 
     async def _create(self, items: list[_Item]) -> dict[int, str]:
         def request(batch: list[_Item]) -> ua.CreateMonitoredItemsRequest:
