@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from tests.support.brokers import Client, EmbeddedBroker, Mosquitto, free_port
 from tests.support.waiting import until, wait_for
 from tocsin_agent.core.history import Series
-from tocsin_schemas.times import epoch_ms
+from tocsin_schemas.times import epoch_ms, iso
 from tocsin_trainer.cli import main
 from tocsin_trainer.history import read_history
 from tocsin_trainer.plant import stream
@@ -138,6 +138,18 @@ def test_an_export_is_served_with_its_own_times(tmp_path, broker):
     assert listener.heard() == [{"time": START, "flow": 1.5}, {"time": START + 10_000, "flow": 2.5}]
 
 
+def test_rows_without_timestamps_are_not_served_from_1970(tmp_path, broker):
+    export = tmp_path / "export.csv"
+    export.write_text("flow,level\n1.5,3\n2.5,4\n")
+    with Client(broker.url, "plant") as listener:
+        simulate(export, "--period", "1s", "--mqtt", broker.url, "--speed", "max")
+        wait_for(lambda: len(listener.messages) == 2)
+    assert [iso(each["time"]) for each in listener.heard()] == [
+        "2025-01-01T00:00:00.000Z",
+        "2025-01-01T00:00:01.000Z",
+    ]
+
+
 def test_it_waits_for_a_subscriber_on_its_own_broker_and_stops_on_sigterm():
     port = free_port()
     command = [sys.executable, "-m", "tocsin_trainer", "simulate", "--broker", str(port)]
@@ -160,6 +172,8 @@ def test_it_waits_for_a_subscriber_on_its_own_broker_and_stops_on_sigterm():
         ("", "say where the data goes"),
         ("--out x.csv --fault leak", "no fault 'leak': choose from cyclone_blockage"),
         ("--out x.csv --hours 1e9", "too long to simulate"),
+        ("--out x.csv --severity nan", "between 0 and 1"),
+        ("--out x.csv --start 9999-12-31", "between the years"),
         ("--out x.csv --speed 5", "--speed needs --opcua, --mqtt or --broker"),
         ("--out x.csv --timezone UTC", "--timezone is for reading DATA"),
         ("--opcua 0 --speed nan", "a multiple of real time"),

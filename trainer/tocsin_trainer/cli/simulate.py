@@ -124,6 +124,9 @@ def simulate(
         _refuse([*story, "out"], "is for the simulated circuit, and not for DATA")
         history = read_data(data, reading)
         tags = history.tags
+        if not history.timed:  # its rows count from 1970, which OPC UA clients read as no time
+            first = _first_time(None, history.period, how.speed)
+            tags = {tag: each._replace(times=each.times + first) for tag, each in tags.items()}
         max_gap = history.max_gap or infer_max_gap(tags.values(), history.period)
     else:
         _refuse({each.name for each in fields(reading)} - {"period"}, "is for reading DATA")
@@ -147,18 +150,21 @@ def _refuse(names: Container[str], why: str) -> None:
             raise click.UsageError(f"{option.opts[0]} {why}")
 
 
-def _run_circuit(story: dict[str, Any], period: int, speed: float | None) -> "pl.DataFrame":
+def _first_time(start: datetime | None, period: int, speed: float | None) -> int:
     from tocsin_schemas.times import epoch_ms
+    from tocsin_trainer.plant.logbook import START
+
+    start = start or (datetime.now(UTC) if speed == 1 else None)
+    return (epoch_ms(start) if start else START) // period * period
+
+
+def _run_circuit(story: dict[str, Any], period: int, speed: float | None) -> "pl.DataFrame":
     from tocsin_trainer.plant import logbook
 
     chosen = {name: value for name, value in story.items() if value not in (None, ())}
     if speed is not None:
         chosen.setdefault("hours", 1)
-    if speed == 1:
-        # The first row is the latest one that is not in the future.
-        chosen["start"] = epoch_ms(datetime.now(UTC)) // period * period
-    if story["start"]:
-        chosen["start"] = epoch_ms(story["start"])
+    chosen["start"] = _first_time(story["start"], period, speed)
     if story["severity"]:
         chosen["severity"] = (story["severity"], story["severity"])
     return logbook.simulate(period=period / 1000, **chosen)

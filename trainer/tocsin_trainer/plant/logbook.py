@@ -13,6 +13,7 @@ from tocsin_trainer.plant.grinding import CONDITIONS, FAULTS, STEP, TAGS, Circui
 START = 1_735_689_600_000  # 2025-01-01
 SEVERITY = (0.2, 1.0)
 FAULT_HOURS, SETTLING_HOURS, CALM_HOURS = 1, 2, 1
+_YEAR_3000 = 32_503_680_000_000
 _MOST_STEPS = 5_000_000  # a year and a half, at the usual period
 
 
@@ -69,6 +70,10 @@ def simulate(
     episodes = repeats * len(faults) * (FAULT_HOURS + SETTLING_HOURS + CALM_HOURS)
     if not (hours + episodes) * len(conditions) * 3600 / min(period, STEP) <= _MOST_STEPS:
         raise TocsinError("that is too long to simulate: ask for fewer hours or repeats")
+    if not 0 <= severity[0] <= severity[1] <= 1:
+        raise TocsinError("a severity lies between 0 and 1")
+    if not 0 < start < _YEAR_3000:
+        raise TocsinError("the start must lie between the years 1970 and 3000")
     if period > FAULT_HOURS * 3600:
         raise TocsinError("a fault would fall between two rows: ask for a period of 1h or less")
 
