@@ -16,6 +16,7 @@ from tocsin_trainer.history.times import (
     Moments,
     from_numbers,
     holds_times,
+    may_be_time,
 )
 
 
@@ -27,9 +28,10 @@ class Clock:
     moments: Moments
 
     @property
-    def merit(self) -> tuple[bool, bool, bool]:
+    def merit(self) -> tuple[bool, ...]:
         named = vocabulary.TIME.fullmatch(self.columns[0].key)
-        return self.moments.dated, bool(named), self.moments.offset is not None
+        timed = (self.moments.wall % DAY).sum() > 0
+        return self.moments.dated, timed, bool(named), self.moments.offset is not None
 
 
 def find_clocks(
@@ -56,16 +58,11 @@ def find_clocks(
 
 def _compact_as_text(column: Column) -> Column:
     """20240312 and 20240312200000 are dates, though they were read as numbers."""
-    if column.cells.dtype.is_numeric() and _may_be_time(column):
+    if column.cells.dtype.is_numeric() and may_be_time(column):
         sample = column.text(20).drop_nulls()
         if sample.str.contains(r"^\d{8}(\d{4}|\d{6})?$").all() and all(dates.are_times(sample)):
             return Column(column.name, column.text())
     return column
-
-
-def _may_be_time(column: Column) -> bool:
-    patterns = (vocabulary.TIME, vocabulary.START, vocabulary.END)
-    return any(pattern.fullmatch(column.key) for pattern in patterns)
 
 
 def _counted(
@@ -75,8 +72,8 @@ def _counted(
     sure, likely = {}, {}
     for place, column in enumerate(columns):
         chosen = column.name == calendar.options.time_column
-        named = chosen or (_may_be_time(column) and len(column.key) > 2)
-        hinted = _may_be_time(column) or re.search("^$|time|date|stamp", column.key)
+        named = chosen or (may_be_time(column) and len(column.key) > 2)
+        hinted = may_be_time(column) or re.search("^$|time|date|stamp|edat$", column.key)
         if not (named or (hinted and alone)) or not column.cells.dtype.is_numeric():
             continue
         if not (moments := from_numbers(read_values(column, sheet).numbers, column.key)):
@@ -113,7 +110,7 @@ def _time_of_day(
     for clock in clocks:
         if clock.place == place:
             return None if clock.moments.dated else clock.moments
-    if not _may_be_time(columns[place]) or len(columns[place].key) <= 2:
+    if not may_be_time(columns[place]) or len(columns[place].key) <= 2:
         return None
     share = pl.Series(read_values(columns[place], sheet).numbers, nan_to_null=True)
     if share.null_count() == len(share) or not share.is_between(0, 1).all():

@@ -25,7 +25,7 @@ _MONTHS = (
     "dec december dez dezember déc décembre dic diciembre des",
 )
 _MONTH = {name: number for number, names in enumerate(_MONTHS, 1) for name in names.split()}
-_FILLER = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|[年月日]| at$")
+_FILLER = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|[年月日]| at?$")
 _CLOCK_PART = r"(?:^|[\sTt_,:@]+)\d{1,2}:\d\d.*$|\s+\d{1,2}\.\d\d(?:\.\d\d(?:[.,]\d+)?)?$"
 _CLOCK = (
     r"^[\st_,:@]*(?<hour>\d{1,2})[:.](?<minute>[0-5]\d)"

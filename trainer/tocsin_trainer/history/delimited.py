@@ -11,27 +11,32 @@ from pathlib import Path
 import polars as pl
 
 from tocsin_schemas.errors import TocsinError
-from tocsin_trainer.history.header import HEAD_ROWS, Header, find_header
-from tocsin_trainer.history.numbers import decimal_mark, plain_numbers
+from tocsin_trainer.history.body import Body, opened
+from tocsin_trainer.history.header import HEAD_ROWS, find_header
+from tocsin_trainer.history.numbers import decimal_mark
 from tocsin_trainer.history.options import ReadOptions
-from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet
+from tocsin_trainer.history.sheet import NotHistoryError, Sheet
 
 MAX_COLUMNS = 20_000
-_HEAD_BYTES, _HEAD_CELLS, _BATCH_CELLS = 2 << 20, 40_000, 2_000_000
+_HEAD_BYTES, _HEAD_CELLS = 2 << 20, 20_000
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251"]
 
 
 def read_delimited(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> Sheet:
     """polars reads tidy UTF-8 in place. Anything else is first written out again as that."""
-    with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+    with opened(source) as file:
         head = file.read(_HEAD_BYTES)
-    if not options.encoding and not re.search(rb'\0|\r[^\n]|[,;] +"', head[: 1 << 16]):
+    if not options.encoding and not re.search(rb'\0|\r[^\n]|[,;] +"|="', head[: 1 << 16]):
         with suppress(UnicodeDecodeError, csv.Error, pl.exceptions.PolarsError):
             text = _whole_lines(head).decode("utf-8-sig")
-            return _parse(source, text, _separator(text), origin, title, options)
+            if (separator := _separator(text)) != " ":
+                return _parse(source, text, separator, origin, title, options)
     text = _decode(source.read_bytes() if isinstance(source, Path) else source, origin, options)
     try:
         separator = _separator(text[:_HEAD_BYTES])
+        if separator == " ":
+            spaces = " {2,}" if re.search(r"\S  +\S", text[:_HEAD_BYTES]) else " "
+            text, separator = re.sub(spaces, "\t", re.sub(r"(?m)^ +", "", text)), "\t"
         tidy = _tidy(text, separator, origin)
         head = _whole_lines(tidy[:_HEAD_BYTES])
         return _parse(tidy, head.decode(), separator, origin, title, options)
@@ -73,19 +78,19 @@ def _separator(head: str) -> str:
     for mark in (best, ","):
         if shares[mark] and any(mark in line and not re.search(r"\d:\d\d", line) for line in lines):
             return mark
-    return best if shares[best] else ","
+    if shares[best]:
+        return best
+    return " " if all(re.search(r"\d +[-+.\d]", line) for line in bare[:-1] or [""]) else ","
 
 
 def _tidy(text: str, separator: str, origin: str) -> bytes:
-    rows = _rows(text.replace("\0", "").rstrip("\x1a"), separator)
+    rows = _rows(re.sub(r'\0|\x1a|(?<![^,;\t\r\n])=(?=")', "", text), separator)
     tidy = io.StringIO()
     writer = csv.writer(tidy, delimiter=separator, lineterminator="\n")
     widest = 0
     for line, row in enumerate(rows, 1):
         while row and not row[-1] and line > HEAD_ROWS:
             row.pop()
-        if any(cell.count("\n") > 20 for cell in row if len(cell) > 200):
-            raise TocsinError(f"{origin}, line {line}: a quotation mark is never closed")
         if line <= HEAD_ROWS:
             widest = max(widest, len(row))
         elif len(row) > widest:
@@ -125,32 +130,18 @@ def _parse(
             raise _too_many_cells(f"{origin}, line {lines[header.start + number] + 1}")
     numbers = [c for row in data for c, wanted in zip(row, header.numeric, strict=False) if wanted]
     decimal = options.decimal or decimal_mark(pl.Series(numbers, dtype=pl.String))
-    frame = pl.scan_csv(
-        source,
-        has_header=False,
-        separator=separator,
-        skip_lines=lines[header.start],
-        schema={str(index): pl.String for index in range(len(header.names))},
-        missing_columns="insert",
-        glob=False,
-    )
-    columns = _columns(frame, header, decimal)
-    return Sheet(origin, title, columns, lines[header.start] + 1, separator, decimal)
+    body = Body(source, separator, lines[header.start], header, decimal)
+    sheet = Sheet(origin, title, body.columns(), body.skip + 1, separator, decimal, header.extra)
+    _check_quotes(sheet)
+    return sheet
 
 
-def _columns(frame: pl.LazyFrame, header: Header, decimal: str | None) -> list[Column]:
-    """Numbers are converted batch by batch, so that their text is never all in memory."""
-    numeric = [str(index) for index, wanted in enumerate(header.numeric) if wanted]
-    parts: list[list[Column]] = [[] for _ in header.names]
-    offset = 0
-    for batch in frame.collect_batches(chunk_size=max(1000, _BATCH_CELLS // len(parts))):
-        numbers = batch.with_columns(plain_numbers(pl.col(numeric), decimal))
-        for part, name, text, cells in zip(parts, header.names, batch, numbers, strict=True):
-            part.append(Column.of_numbers(name, text, cells, offset))
-        offset += len(batch)
-    columns = []
-    for name in header.names:
-        part = parts.pop(0)
-        cells = pl.concat([each.cells for each in part], rechunk=True)
-        columns.append(Column(name, cells, pl.concat([each.words for each in part])))
-    return columns
+def _check_quotes(sheet: Sheet) -> None:
+    """A quotation mark that is not closed swallows the rows below it into one cell."""
+    mark = re.escape(sheet.separator).replace("\\\t", "\t")
+    row = rf"\n[^\n]*\d[^\n]*({mark}[^\n]*){{{min(len(sheet.columns) - 1, 4)}}}"
+    for column in sheet.columns:
+        text = column.cells if column.cells.dtype == pl.String else column.words["word"]
+        if len(text) and (found := text.str.contains(row).arg_true()).len():
+            at = found[0] if text is column.cells else column.words["row"][found[0]]
+            raise TocsinError(f"{sheet.at(at)}: a quotation mark is never closed; take it out")

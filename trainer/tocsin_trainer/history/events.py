@@ -54,7 +54,12 @@ def _events(sheet: Sheet, reading: Reading, span: tuple[int, int]) -> list[Event
     for row, (first, last, name, *written) in enumerate(
         zip(starts, ends, names, *texts, strict=True)
     ):
-        if first is None and last is None and not any(c.isdigit() for c in "".join(written)):
+        typed = any(map(str.isdigit, "".join(written))) or all((*written, name))
+        if (
+            first is None
+            and last is None
+            and (not typed or key(written[0]) == start.columns[0].key)
+        ):
             if (name or any(written)) and key(written[0]) != start.columns[0].key:
                 reading.notes.append(f"{sheet.at(row)}: no times, so the line was left out")
             continue

@@ -1,16 +1,17 @@
 """From paths to sheets: folders, archives, Parquet, workbooks and text."""
 
 import gzip
-import io
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePath
+from typing import Any, Literal
 
 import polars as pl
 
 from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history.body import opened
 from tocsin_trainer.history.delimited import read_delimited
 from tocsin_trainer.history.header import HEAD_ROWS, find_header
 from tocsin_trainer.history.numbers import decimal_mark
@@ -58,7 +59,7 @@ def sheets_of(path: Path, options: ReadOptions) -> Iterator[Loader]:
         source = path if path.is_file() else path.read_bytes()
         magic = _magic(source)
         if magic.startswith(b"\x1f\x8b"):
-            with gzip.open(_stream(source)) as packed:
+            with opened(source) as file, gzip.open(file) as packed:
                 source = packed.read(UNPACKED_BYTES + 1)
             _check_size(len(source), path)
             yield from _tables(source, str(path), PurePath(path.stem).stem, options)
@@ -72,14 +73,8 @@ def sheets_of(path: Path, options: ReadOptions) -> Iterator[Loader]:
         raise TocsinError(f"{path}: {error.strerror}") from None
 
 
-def _stream(source: Path | bytes) -> Path | io.BytesIO:
-    return source if isinstance(source, Path) else io.BytesIO(source)
-
-
 def _magic(source: Path | bytes) -> bytes:
-    if isinstance(source, bytes):
-        return source[:4]
-    with source.open("rb") as file:
+    with opened(source) as file:
         return file.read(4)
 
 
@@ -89,7 +84,7 @@ def _check_size(size: int, path: Path) -> None:
 
 
 def _archive(source: Path | bytes, path: Path, options: ReadOptions) -> Iterator[Loader]:
-    with zipfile.ZipFile(_stream(source)) as archive:
+    with opened(source) as file, zipfile.ZipFile(file) as archive:
         _check_size(sum(member.file_size for member in archive.infolist()), path)
         names = sorted(archive.namelist())
         if {"[Content_Types].xml", "mimetype"} & set(names):
@@ -133,16 +128,14 @@ def _workbook(source: Path | bytes, origin: str, title: str, options: ReadOption
     import fastexcel
 
     def load(name: str) -> Sheet:
+        def cells(kind: Literal["string", "float", "datetime"]) -> pl.DataFrame:
+            return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+
         place = origin if len(book.sheet_names) == 1 else f"{origin}, sheet {name!r}"
         try:
-            # Text loses a number's last digits and numbers lose the words, so both are needed.
-            text, numbers = (
-                book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
-                for kind in ("string", "float")
-            )
+            return _worksheet(cells, place, title if place == origin else name, options)
         except fastexcel.FastExcelError as error:
             raise _unreadable(place, error) from None
-        return _worksheet(text, numbers, place, title if place == origin else name, options)
 
     try:
         book = fastexcel.read_excel(source)
@@ -157,20 +150,26 @@ def _unreadable(origin: str, error: Exception) -> TocsinError:
 
 
 def _worksheet(
-    text: pl.DataFrame, numbers: pl.DataFrame, origin: str, title: str, options: ReadOptions
+    cells: Callable[[Any], pl.DataFrame], origin: str, title: str, options: ReadOptions
 ) -> Sheet:
+    text = cells("string")
     rows = [list(row) for row in text.head(HEAD_ROWS // 2).fill_null("").iter_rows()]
     if not any(map(any, rows)):
         raise NotHistoryError(f"{origin}: the sheet is empty")
     header = find_header(rows)
     if header.start >= len(text):
         raise NotHistoryError(f"{origin}: there are no rows below the column names", header.names)
+    # As text a number loses its last digits, and as a number a date passes for one.
+    text, numbers = text[header.start :], cells("float")[header.start :]
+    commas = pl.concat([each.filter(each.str.contains(",")) for each in text.head(HEAD_ROWS)])
+    decimal = options.decimal or decimal_mark(commas)
+    # Where commas mark decimals, the text 1.234 is not the number. Only a number can be a date.
+    typed = cells("datetime")[header.start :] if decimal == "comma" else numbers
     columns = []
-    for index, name in enumerate(header.names):
-        words, cells = text[header.start :, index], numbers[header.start :, index]
-        plain = cells.set(words.cast(pl.Float64, strict=False).is_null(), None)
+    for index, (name, words) in enumerate(zip(header.names, text, strict=True)):
+        spelt = typed[:, index].is_null() & words.str.contains(r"^[-+]?\d{1,3}\.\d{3}$")
+        plain = numbers[:, index].set(words.cast(pl.Float64, strict=False).is_null() | spelt, None)
         numeric = header.numeric[index]
         columns.append(Column.of_numbers(name, words, plain) if numeric else Column(name, words))
-    typed = pl.concat([column.words["word"].head(HEAD_ROWS) for column in columns])
-    decimal = options.decimal or decimal_mark(typed)
-    return Sheet(origin, title, columns, header.start + 1, decimal=decimal)
+    decimal = decimal or decimal_mark(pl.concat([each.words["word"] for each in columns]))
+    return Sheet(origin, title, columns, header.start + 1, decimal=decimal, heading=header.extra)

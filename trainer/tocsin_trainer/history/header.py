@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +23,8 @@ class Header(NamedTuple):
     """The first row of data."""
     numeric: list[bool]
     """Whether each column seems to hold numbers."""
+    extra: int
+    """How many rows above the data hold something besides one row of names."""
     width: int
     """How many cells the rows of names have."""
 
@@ -39,7 +40,9 @@ def find_header(rows: list[list[str]]) -> Header:
     unsure = filled & cells.cast(pl.Float64, strict=False).is_null().to_numpy().reshape(-1, width)
     time[unsure] = are_times(cells.filter(unsure.ravel()))
     number = number & ~time
-    start = _first_data_row(filled, number, time)
+    # A mistyped date must not make the first row of data pass for a title.
+    timelike = time | cells.str.contains(r"^\d+[-/.:]\d+[-/.:]\d").to_numpy().reshape(-1, width)
+    start = _first_data_row(filled, number, timelike & time.any(axis=0))
     used = filled[start:].any(axis=0)
     values = used & ~time[start:].any(axis=0)
     above = [
@@ -49,8 +52,9 @@ def find_header(rows: list[list[str]]) -> Header:
     ]
     names = _names(above, np.flatnonzero(values).tolist(), np.flatnonzero(used).tolist())
     numeric = values & (2 * number[start:].sum(axis=0) >= filled[start:].sum(axis=0)) | ~used
+    extra = max(0, int(filled[:start].any(axis=1).sum()) - 1)
     named = max(map(len, rows[:start]), default=width)
-    return Header(names or [""] * width, start, numeric.tolist(), named)
+    return Header(names or [""] * width, start, numeric.tolist(), extra, named)
 
 
 def _is_annotation(row: list[str]) -> bool:
@@ -70,7 +74,8 @@ def _first_data_row(filled: np.ndarray, number: np.ndarray, time: np.ndarray) ->
     header = fullness.argmax() if fullness.any() else -1
     start = int(data[data > header][0])
     # The column that was looked at may itself begin with empty cells or status words.
-    while not timed and start - 1 > header and number[start - 1].any():
+    alike = kind[start:].any(axis=0)
+    while start - 1 > header and (kind[start - 1] & alike).any():
         start -= 1
     return start
 
@@ -87,11 +92,15 @@ def _names(above: list[list[str]], values: list[int], used: list[int]) -> list[s
         # Columns may really be called A, V and rpm: beside `Time`, only two such are doubted.
         return telling + 2 * (known and telling > 0), known, len(keys)
 
+    def fullness(row: list[str]) -> int:
+        return sum(bool(row[column]) for column in values or used)
+
     def covers(row: list[str]) -> bool:
-        return 2 * sum(bool(row[column]) for column in used) >= len(used) - 1
+        return fullness(row) >= 0.75 * fullest
 
     if not any(map(any, above)):
         return []
+    fullest = max(map(fullness, above))
     best = max(above, key=lambda row: (covers(row), merit(row)))
     place = above.index(best)
     names = list(best)
@@ -109,7 +118,7 @@ def _qualified(names: list[str], above: list[list[str]], values: list[int]) -> l
     if details and len(plain) == 1 and not vague:
         names[plain[0]] = next(filter(None, details[0][1:]))
     for row in [*details, *reversed(above)] if vague else ():
-        groups: list[str] = list(accumulate(row, lambda before, cell: cell or before))
+        groups = pl.Series(row).replace("", None).forward_fill().fill_null("").to_list()
         if len({(groups[column], names[column]) for column in vague}) == len(vague):
             for column in vague:
                 own = "" if column in plain else names[column]

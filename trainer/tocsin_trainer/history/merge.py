@@ -36,10 +36,10 @@ def merge_tags(pieces: list[Piece], notes: list[str]) -> dict[str, Series]:
     spelling: dict[str, str] = {}
     for piece in pieces:
         # Two columns of one table are two tags, however alike their names are.
-        own = {name for name, _ in piece.tags} if piece.layout == "wide" else set()
+        columns = {name for name, _ in piece.tags} if piece.layout == "wide" else set()
         for place, (name, series) in enumerate(piece.tags):
             first = spelling.setdefault(name.casefold(), name)
-            name = name if first in own or name in parts else first
+            name = name if first in columns or name in parts else first
             piece.tags[place] = name, series
             parts[name].append(series)
     for name, moment in _dropped_columns(pieces, notes):

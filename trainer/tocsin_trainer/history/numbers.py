@@ -46,7 +46,7 @@ def decimal_mark(cells: pl.Series) -> str | None:
 def plain_numbers(text: pl.Expr, decimal: str | None) -> pl.Expr:
     """Converts what needs no thought, and leaves null for the rest."""
     if decimal == "comma":
-        text = text.str.replace_many([",", "."], [".", "!"])
+        text = text.str.replace(".", "!", literal=True).str.replace(",", ".", literal=True)
     return text.cast(pl.Float64, strict=False)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tocsin_trainer.history import vocabulary
 from tocsin_trainer.history.sheet import Column
 
-_GOOD = r"^(good|ok|gut|bon|buen|valid|normal)"
+_GOOD = r"^(good|ok|gut|bon|buen|valid)"
 _BAD = r"^(bad|uncertain|questionable|doubtful|invalid|schlecht|mauvais)"
 
 
@@ -20,18 +20,22 @@ def is_quality(column: Column) -> bool:
         return False
     codes = said.cast(pl.Int64, strict=False)
     if codes.has_nulls():
-        return said.str.contains(f"{_GOOD}|{_BAD}").any()
+        # A machine's status may be `OK` too, and its faults are the last thing to throw away.
+        return said.filter(said != "ok").str.contains(f"{_GOOD}|{_BAD}").any()
     flag = re.search("qual|valid", column.key) and codes.is_in([0, 1, 100]).all()
     return bool(flag or (codes == 192).any() or (codes >= 1 << 30).any())
 
 
 def untrusted(column: Column, origin: str, notes: list[str]) -> NDArray[np.bool_]:
     """The rows whose quality is not good. An empty cell says nothing against a value."""
-    text = column.text().str.to_lowercase()
+    text = column.text()
     said = text.drop_nulls().unique()
-    codes = pl.Series([_code(word) for word in said], dtype=pl.Int64)
-    if said.is_empty() or said.str.contains(f"{_GOOD}|{_BAD}").any():
-        good = said.str.contains(_GOOD) | (codes == 192).fill_null(False)
+    words = said.str.normalize("NFKC").str.to_lowercase()
+    codes = pl.Series([_code(word) for word in words], dtype=pl.Int64)
+    if words.str.contains(_GOOD).any():
+        good = words.str.contains(_GOOD) | (codes == 192).fill_null(False)
+    elif said.is_empty() or words.str.contains(_BAD).any():
+        good = ~words.str.contains(_BAD)
     elif re.search("bad|questionable", column.key):
         good = codes == 0
     elif re.search("good|valid", column.key) and codes.is_in([0, 1, 2]).all():
@@ -40,7 +44,7 @@ def untrusted(column: Column, origin: str, notes: list[str]) -> NDArray[np.bool_
         good = codes & 0xC0 == 0xC0
     elif (codes >= 1 << 30).any() or (codes < -(1 << 29)).any():  # OPC UA
         good = codes & 0xC0000000 == 0
-    elif said.is_in(["true", "false"]).all():
+    elif words.is_in(["true", "false"]).all():
         good = codes == 1
     else:
         # Some systems write 0 for good, some 1, 100 or nothing. Most samples are good.

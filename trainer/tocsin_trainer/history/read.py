@@ -97,9 +97,12 @@ def _check_events(
             f"{path}: {len(outside)} of {len(events)} events, such as the one at "
             f"{iso(outside[0].start)}, lie outside the data ({iso(whole[0])} to {iso(whole[1])})"
         )
-        if len(outside) == len(events):
+        # A log that goes on before and after the data simply had a quiet time.
+        if len(outside) == len(events) and len({event.end < whole[0] for event in events}) == 1:
             raise TocsinError(f"{message}; check the dates, or leave out --labels")
         notes.append(message)
+    if nameless := sum(not event.fault for event in events):
+        notes.append(f"{path}: {nameless} of its events name no fault, so they are unlabelled")
     ordered = sorted(events)
     for earlier, later in pairwise(ordered):
         if later.start < earlier.end and label_key(later.fault) != label_key(earlier.fault):

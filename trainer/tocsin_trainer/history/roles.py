@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
+from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history import vocabulary
 from tocsin_trainer.history.layout import Block
 from tocsin_trainer.history.numbers import Values, read_values
@@ -46,14 +47,19 @@ def _tag_column(block: Block, plain: list[Column]) -> Column | None:
         if column not in plain and not vocabulary.QUALITY.fullmatch(column.key)
     ]
     named = [column for column in others if vocabulary.TAG.fullmatch(column.key)]
-    named = [each for each in named if _is_text(each) or _names_few(each, block)]
+    if named and all(column.empty for column in named):
+        raise TocsinError(f"{block.sheet.origin}: {named[0].name!r} names no tags; fill it in")
+    named = [
+        each for each in named if _is_text(each) or "tag" in each.key or _names_few(each, block)
+    ]
     named.sort(key=lambda each: (not _is_text(each), bool(vocabulary.PLACE.fullmatch(each.key))))
     unnamed = (
         column
         for column in others
         if _is_text(column) and _names_few(column, block) and "unit" not in column.key
     )
-    return named[0] if named else next(unnamed, None)
+    lone = all(_is_text(column) or column.empty for column in others)
+    return named[0] if named else next(unnamed, None) if lone else None
 
 
 def _is_text(column: Column) -> bool:
@@ -140,7 +146,8 @@ def _judged_by(
 
 
 def _counts_rows(column: Column, values: Values, block: Block) -> bool:
-    if column.key != "id" and column.key and not vocabulary.ROW_NUMBER.fullmatch(column.key):
+    index = not column.key and column is block.sheet.columns[0]
+    if not index and not vocabulary.ROW_NUMBER.fullmatch(column.key):
         return False
     numbers = values.numbers[block.rows]
     return bool((numbers % 1 == 0).all() and len(np.unique(numbers)) == len(numbers))

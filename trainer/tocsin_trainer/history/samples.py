@@ -57,6 +57,10 @@ def read_piece(sheet: Sheet, reading: Reading) -> Piece:
             f"{sheet.origin}: counted as bad, being no number: {commonest}"
             + (f" and {len(words) - 4:,} other words" if len(words) > 4 else "")
         )
+    if sheet.heading:
+        reading.notes.append(
+            f"{sheet.at(0)}: samples start here; of the rows above, only column names were used"
+        )
     if not any(column.name for column in sheet.columns):
         reading.notes.append(f"{sheet.origin}: there is no row of column names")
     return piece
@@ -116,7 +120,7 @@ def _trusted(roles: Roles, block: Block, reading: Reading) -> dict[Column, np.nd
             numbers[column] = np.where(judged[quality], np.nan, numbers[column])
     if count := sum(np.count_nonzero(bad[block.rows]) for bad in judged.values()):
         names = listed([column.name for column in judged], 3)
-        reading.notes.append(f"{block.sheet.origin}: {count:,} values are bad according to {names}")
+        reading.notes.append(f"{block.sheet.origin}: {count:,} counted as bad, by {names}")
     return numbers
 
 
@@ -153,8 +157,9 @@ def _sparse(roles: Roles, rows: Times | slice) -> set[Column]:
     sparse = set()
     for column, empty in empties.items():
         holes = np.count_nonzero(empty[1:] & ~empty[:-1])
-        broken = holes / np.count_nonzero(~empty)
-        if broken >= 0.5 or (holes >= 10 and broken > 0.25) or (changes and holes >= 3):
+        filled = np.count_nonzero(~empty)
+        scattered = holes >= max(2, filled / 2) or holes >= max(10, filled / 4)
+        if scattered or filled == 1 or (changes and holes >= 3):
             sparse.add(column)
     return sparse
 

@@ -12,6 +12,8 @@ import polars as pl
 from tocsin_agent.files import FORMULA
 from tocsin_schemas.errors import TocsinError
 
+_NO_WORDS = pl.DataFrame(schema={"row": pl.UInt32, "word": pl.String})
+
 
 class NotHistoryError(TocsinError):
     """A table with no samples. Beside others, in a folder or a workbook, it is passed over."""
@@ -27,9 +29,7 @@ class Column:
     name: str
     cells: pl.Series
     """Null where a cell is empty, or is among `words`."""
-    words: pl.DataFrame = field(
-        default_factory=lambda: pl.DataFrame(schema={"row": pl.UInt32, "word": pl.String})
-    )
+    words: pl.DataFrame = field(default_factory=_NO_WORDS.clone)
     """In a column of numbers, the few cells that hold something else."""
 
     @classmethod
@@ -78,6 +78,8 @@ class Sheet:
     separator: str = ""
     decimal: str | None = None
     """The decimal mark, if its first rows show it."""
+    heading: int = 0
+    """How many rows above the data hold a title, units or the like."""
 
     def at(self, row: int) -> str:
         return f"{self.origin}, line {self.first_line + row}"

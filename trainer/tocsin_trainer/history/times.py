@@ -35,12 +35,18 @@ class Moments:
         return (int(known.min()), int(known.max())) if len(known) else (0, 0)
 
 
+def may_be_time(column: Column) -> bool:
+    patterns = (vocabulary.TIME, vocabulary.START, vocabulary.END)
+    return any(pattern.fullmatch(column.key) for pattern in patterns)
+
+
 def holds_times(column: Column) -> bool:
     """Whether it holds dates or times of day, as such or as text."""
     if column.cells.dtype != pl.String:
         return column.cells.dtype.is_temporal() and not column.empty
     sample = column.cells.drop_nulls().head(60).str.strip_chars()
-    return 2 * sum(dates.are_times(sample)) > (sample != "").sum()
+    count = sum(dates.are_times(sample))
+    return count > 0 if may_be_time(column) else 2 * count > (sample != "").sum()
 
 
 def holds_clock_only(column: Column) -> bool:

@@ -22,10 +22,10 @@ TAG = re.compile(
 )
 VALUE_WORD = r"value|valuey|val|wert|messwert|valeur|valor|valore|waarde|verdi|значение|值|値"
 VALUE = re.compile(rf"(var|tag|raw|float|int|double|real|num|numeric)?({VALUE_WORD})|reading")
-QUALITY_WORD = r"quality|qual|validity|status|q|qualität|qualité|calidad"
+QUALITY_WORD = r"quality|qual|validity|q?status|q|qualität|qualité|calidad"
 QUALITY = re.compile(
     rf"(opc|data|tag|value)?({QUALITY_WORD})(code|detail|flag|string)?"
-    r"|dataintegrity|(is)?(good|valid|bad|questionable)"
+    r"|dataintegrity|confidence|(is)?(good|valid|bad|questionable)"
 )
 PLACE = re.compile(
     r"(location|host|device|site|plant|area|line|machine|asset|equipment|station|element"
@@ -33,9 +33,9 @@ PLACE = re.compile(
 )
 QUERY = re.compile(r"_start|_stop|result|table")
 """Columns in which InfluxDB describes the query, not the samples. Matched against the name."""
-ROW_NUMBER = re.compile(r"(column|unnamed:)\d+|index(level0)?|#|no\.?|row(id|number)?|record")
+ROW_NUMBER = re.compile(r"(column|unnamed:)\d+|index(level0)?|id|#|no\.?|row(id|number)?|record")
 UNIT = re.compile(
-    r"[(\[].*[)\]]|[-%]|(°|º|deg)[cf]?|[cfk]|[kmµμ]?(pa|bar|w|wh|v|a|g|l|m|hz|s|t|nm)[ga]?[23]?"
+    r"[(\[].*[)\]]|[-:%]+|(°|º|deg)[cf]?|[cfk]|[kmµμ]?(pa|bar|w|wh|v|a|g|l|m|hz|s|t|nm)[ga]?[23]?"
     r"|psi[ga]?|rpm|ppm|ph|gpm|tph|pct|units?|[a-zµμ3]{1,4}/[a-z23]{1,4}"
 )
 

@@ -95,7 +95,7 @@ def _second_pass(wall: Times) -> np.ndarray:
     """Which times of an hour that clocks showed twice belong to its second showing."""
     back = np.flatnonzero(np.diff(wall) < 0)
     if len(back):
-        return np.greater(np.arange(len(wall)), back[np.diff(wall)[back].argmin()])
+        return np.arange(len(wall)) > int(back[np.diff(wall)[back].argmin()])
     return np.equal(np.diff(wall, prepend=0), 0)
 
 

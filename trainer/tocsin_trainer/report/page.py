@@ -14,7 +14,7 @@ from tocsin_trainer.history import History
 from tocsin_trainer.replay import Replay
 from tocsin_trainer.report import timeline, trends, wording
 from tocsin_trainer.report.summary import all_cautions, headlines
-from tocsin_trainer.scoring import NOT_JUDGED, Alarm, FaultEvent, Score
+from tocsin_trainer.scoring.records import NOT_JUDGED, Alarm, FaultEvent, Score
 
 LISTED_EVENTS, LISTED_ALARMS, TRENDED_ALARMS = 500, 300, 100
 _WORST_FIRST = ("false", "misnamed", "unlabelled", "named")
@@ -67,7 +67,7 @@ def _alarms_to_list(score: Score) -> list[Alarm]:
 
 
 def _events_to_list(scores: Sequence[Score]) -> list[list[FaultEvent | None]]:
-    """Each of the first model's events, beside the same event for the other, whose grid may differ."""
+    """The first model's events, each beside the same for the other, whose grid may differ."""
 
     def same(event: FaultEvent, score: Score) -> FaultEvent | None:
         alike = (each for each in score.events if each.fault == event.fault)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tocsin_trainer.report.wording import counted, duration, figure, percent
-from tocsin_trainer.scoring import WEEK, Rates, Score
+from tocsin_trainer.scoring.records import WEEK, Rates, Score
 
 
 class Line(NamedTuple):

@@ -9,7 +9,7 @@ from tocsin_trainer.inspection import Inspection, TagSummary
 from tocsin_trainer.report.wording import counted, duration, figure, moment
 
 if TYPE_CHECKING:
-    from tocsin_trainer.scoring import Score
+    from tocsin_trainer.scoring.records import Score
 
 _LISTED_FILES = 8
 

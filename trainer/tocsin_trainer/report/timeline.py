@@ -9,11 +9,11 @@ import numpy as np
 from tocsin_trainer.history import UNLABELLED, Table
 from tocsin_trainer.replay import Replay
 from tocsin_trainer.report.wording import moment
-from tocsin_trainer.scoring import Score
+from tocsin_trainer.scoring.records import Score
 
 WIDTH, TRACE_HEIGHT = 1000, 26
 _MOST_STRIPS, _EVENTS_PER_STRIP, _TICKS = 6, 16, 5
-_THINNEST, _LETTER = 2.0, 6.2
+_THINNEST, _LETTER = 2.0, 5.6
 _ON_TOP = ("unjudged", "unlabelled", "label", "named", "misnamed", "missed", "false")
 
 
@@ -68,7 +68,7 @@ class _Axis:
                 width = min(right - strip * WIDTH, WIDTH) - x
                 if width <= 0 and left < right:
                     continue
-                text = span.name if width > _LETTER * len(span.name) + 4 else ""
+                text = _fitted(span.name, width)
                 title = f"{span.name or 'not judged'}, {moment(span.start)} to {moment(span.end)}"
                 x, width = min(x, WIDTH - _THINNEST), max(width, _THINNEST)
                 bar = Bar(round(x, 1), round(width, 1), span.kind, text, title, span.link)
@@ -95,9 +95,7 @@ class _Axis:
         length = 16 if self.table.period >= 10_000 else 19
         places = np.arange(_TICKS) / _TICKS
         rows = ((strip + places) / self.strips * len(times)).astype(int)
-        return [
-            (WIDTH * x, moment(int(t))[:length]) for x, t in zip(places, times[rows], strict=True)
-        ]
+        return [(WIDTH * n / _TICKS, moment(int(t))[:length]) for n, t in enumerate(times[rows])]
 
     def gaps(self, strip: int) -> Iterable[int]:
         rows = self.table.rows
@@ -122,6 +120,11 @@ def timeline(replays: Sequence[Replay], scores: Sequence[Score]) -> list[Strip]:
     ]
 
 
+def _fitted(name: str, width: float) -> str:
+    room = int((width - 2) / _LETTER)
+    return name if len(name) <= room else f"{name[: room - 1]}…" if room > 4 else ""
+
+
 def _label_spans(score: Score, axis: _Axis) -> list[Span]:
     spans = [Span(event.start, event.end, "label", event.fault) for event in score.events]
     blank = _stretches(axis.table.labels == UNLABELLED, axis.table)
@@ -142,4 +145,4 @@ def _alarm_spans(number: int, replay: Replay, score: Score) -> list[Span]:
 
 def _stretches(marked: np.ndarray, table: Table) -> list[list[int]]:
     edges = np.flatnonzero(np.diff(marked, prepend=False, append=False)).reshape(-1, 2)
-    return list(table.rows.times[edges - [0, 1]].tolist())
+    return list(table.rows.times[edges - np.arange(2)].tolist())

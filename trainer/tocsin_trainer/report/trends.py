@@ -6,7 +6,7 @@ import numpy as np
 
 from tocsin_schemas.messages import Evidence
 from tocsin_trainer.history import Table
-from tocsin_trainer.scoring import Alarm
+from tocsin_trainer.scoring.records import Alarm
 
 WIDTH, HEIGHT = 200, 36
 _ROWS_BEFORE, _ROWS_AFTER = 60, 40
