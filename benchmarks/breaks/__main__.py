@@ -20,11 +20,11 @@ def targets(data: Path, folder: Path) -> Tables:
 
 
 def machine(data: Path, folder: Path) -> Tables:
-    return windows.tables(plants.paper_machine(data, folder), folder)
+    return windows.tables(plants.paper_machine(data, folder))
 
 
 def eastman(data: Path, folder: Path) -> Tables:
-    return windows.tables(plants.tennessee_eastman(data, folder), folder)
+    return windows.tables(plants.tennessee_eastman(data, folder))
 
 
 _PARTS = {part.__name__: part for part in (targets, machine, eastman)}

@@ -67,10 +67,14 @@ def federation(plant: Plant, folder: Path) -> pl.DataFrame:
     compressed = "federate", *sites, "--compression", 0.1
     add(where, "`federate --compression 0.1`", plant.large, *compressed)
 
-    where, small = "the small site", plant.small
-    add(where, "alone, `train`", [small], "train", small.few)
-    add(where, "alone, `train --method mlp`", [small], "train", small.few, "--method", "mlp")
-    add(where, "`adapt` the federated model", [small], "adapt", shared, small.few)
-    normal = save(folder / "normal.parquet", pl.read_parquet(small.few).filter(label="normal"))
-    add(where, "the same, given no fault labels", [small], "adapt", shared, normal)
+    few, small = pl.read_parquet(plant.small.few), [plant.small]
+    faults = sorted({*few["label"]} - {"normal"})
+    for known in (faults, faults[::4]):
+        where = f"a small site with {len(known)} faults labelled"
+        rows = save(folder / "few.parquet", few.filter(pl.col("label").is_in(["normal", *known])))
+        add(where, "alone, `train`", small, "train", rows)
+        add(where, "alone, `train --method mlp`", small, "train", rows, "--method", "mlp")
+        add(where, "`adapt` the federated model", small, "adapt", shared, rows)
+    rows = save(folder / "few.parquet", few.filter(label="normal"))
+    add("a small site with none", "`adapt` the federated model", small, "adapt", shared, rows)
     return pl.DataFrame(lines)

@@ -88,7 +88,7 @@ def paper_machine(data: Path, folder: Path) -> Plant:
     rows = frame(find_types(training, count=_BREAK_TYPES).label(table))
 
     def grade(number: int) -> Condition:
-        own = grades == number
+        own = pl.Series(grades == number)
         name = "grade-" + "-".join(f"{each:g}" for each in np.unique(rows["x28"].filter(own)))
         first, last = (rows.drop("x28").filter(each & own) for each in (early, ~early))
         return _condition(folder, name, first, first, last)

@@ -18,8 +18,6 @@ from tocsin_trainer.federated.local import LocalGrid
 from tocsin_trainer.history import read_history
 from tocsin_trainer.methods import DEFAULT, UNLABELLED, Examples, Namer, Parent, find
 from tocsin_trainer.model.features import LONGEST_WINDOW
-from tocsin_trainer.model.memory import load_memory
-from tocsin_trainer.neural.network import Network
 from tocsin_trainer.training import Settings
 from tocsin_trainer.training.study import study
 
@@ -92,14 +90,14 @@ def _fit(method: str, examples: Examples, parent: Parent | None = None) -> tuple
     return find(method)(examples, parent, 0), examples.classes
 
 
-def tables(plant: Plant, folder: Path) -> Iterator[tuple[str, pl.DataFrame]]:
+def tables(plant: Plant) -> Iterator[tuple[str, pl.DataFrame]]:
     def scarce(condition: Condition) -> Windows:
         return describe(condition.few, condition.test)
 
     large = [describe(each.training, each.test) for each in plant.large]
     yield f"{plant.name} classifiers", _classifiers(large)
     yield f"{plant.name} transfer", _transfer(large, list(map(scarce, plant.large)))
-    yield f"{plant.name} federation", _federation(plant, large, scarce(plant.small), folder)
+    yield f"{plant.name} federation", _federation(plant, large, scarce(plant.small))
 
 
 def _classifiers(large: list[Windows]) -> pl.DataFrame:
@@ -138,11 +136,11 @@ def _transfer(large: list[Windows], scarce: list[Windows]) -> pl.DataFrame:
     return pl.DataFrame(lines, ["method", "target's fault labels", "in the target"], orient="row")
 
 
-def _federation(plant: Plant, large: list[Windows], small: Windows, folder: Path) -> pl.DataFrame:
+def _federation(plant: Plant, large: list[Windows], small: Windows) -> pl.DataFrame:
     apps = [client_app(each.name, read_history([each.training])) for each in plant.large]
     names = {node: each.name for node, each in enumerate(plant.large)}
     coordinator = Coordinator(LocalGrid(apps), names, lambda line: None)
-    sites, out, lines = coordinator.survey()[0], folder / "federated.onnx", []
+    sites, lines = coordinator.survey()[0], []
 
     def add(network: str, way: str, sent: str, fits: list[tuple[Namer, tuple]]) -> None:
         """`fits` are for each large site and then for the small one."""
@@ -154,10 +152,10 @@ def _federation(plant: Plant, large: list[Windows], small: Windows, folder: Path
         pooled = joined([each.examples for each in large[:-1]], large[-1].examples)
         add(network, "pooled", "", [_fit(network, pooled)] * 4)
         for strategy, compression in product(STRATEGIES, COMPRESSIONS):
-            sent = coordinator.train(sites, Choices(network, strategy, compression), out)
-            memory = load_memory(out, out.read_bytes())
+            shared = coordinator.train(sites, Choices(network, strategy, compression))
+            sent = shared.figures
             megabytes = f"{(sent['bytes_up'] + sent['bytes_down']) / 1e6:.2f}"
-            fits = [(Network(memory.namer), memory.classes)] * 4
+            fits = [(shared.network, shared.classes)] * 4
             add(network, f"`{strategy}`, compression {compression:g}", megabytes, fits)
     heads = ["network", "training", "MB sent", "the three sites", "the small site"]
     return pl.DataFrame(lines, heads, orient="row")

@@ -13,15 +13,17 @@ import pytest
 
 from tests.support.brokers import free_port
 from tests.support.sites import alarm_names, saved, site_rows, tocsin
+from tests.support.waiting import wait_for
 from tocsin_agent.models.model import load_model
 
 FAULTS = ["leak", "jam", "surge"]
 
 
 @pytest.fixture
-def start(tmp_path):
+def start(tmp_path, monkeypatch):
     """Starts `tocsin federate ...`, with its own and Flower's files inside the test's folder."""
     (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
     environment = os.environ | {"TMPDIR": str(tmp_path / "temporary"), "HOME": str(tmp_path)}
     with ExitStack() as running:
 
@@ -46,9 +48,9 @@ def read_until(process, text):
     return said
 
 
-def ended(process, code=0):
+def ended(process):
     said = process.stdout.read()
-    assert process.wait() == code, said
+    assert process.wait() == 0, said
     assert "Traceback" not in said
     return said
 
@@ -59,51 +61,44 @@ def edited(invitation, other, field, to):
     return to
 
 
-@pytest.mark.timeout(600)
 def test_invited_sites_train_over_tls_and_others_are_kept_out(tmp_path, start):
     address, keys, others = f"127.0.0.1:{free_port()}", tmp_path / "keys", tmp_path / "others"
-    rows = {
-        "north": site_rows(1, ["leak", "jam"] * 2),
-        "south": site_rows(2, ["leak", "surge"] * 2),
-        "east": site_rows(3, FAULTS),
-        "west": site_rows(4, FAULTS).drop("flow"),
-    }
+    saved(tmp_path / "north", site_rows(1, FAULTS * 2))
+    saved(tmp_path / "east", site_rows(3, FAULTS))
+    saved(tmp_path / "west", site_rows(4, FAULTS).drop("flow"))
     for folder in (keys, others):
-        tocsin("federate", "invite", *rows, "--address", address, "--out", folder)
-    for name in rows:
-        saved(tmp_path / name, rows[name])
-
-    def join(name, invitation=None):
-        invitation = invitation or keys / f"{name}.invitation"
-        return start("join", invitation, name, "--out", f"{name}.onnx")
-
+        tocsin("federate", "invite", "north", "east", "west", "--address", address, "--out", folder)
     coordinator = start("serve", keys, "--out", "shared.onnx", "--rounds", 3, "--epochs", 8)
+    north, east = (
+        start("join", keys / f"{name}.invitation", name, "--out", f"{name}.onnx")
+        for name in ("north", "east")
+    )
     read_until(coordinator, "Waiting")
-    north, foreign = keys / "north.invitation", others / "north.invitation"
-    uninvited = join("north", edited(north, foreign, "private_key", tmp_path / "uninvited"))
-    trust = ssl.create_default_context(cadata=json.loads(north.read_text())["certificate"])
+
+    def refusal(invitation):
+        words = "join", invitation, tmp_path / "west", "--out", tmp_path / "west.onnx"
+        return tocsin("federate", *words, fails=True)
+
+    west, foreign = keys / "west.invitation", others / "west.invitation"
+    trust = ssl.create_default_context(cadata=json.loads(west.read_text())["certificate"])
     for call in ("register-node", "start-run"):
         assert httpx.post(f"https://{address}/v1/control/{call}", verify=trust).status_code == 403
-    words = "join", foreign, tmp_path / "north", "--out", tmp_path / "none.onnx"
-    assert "certificate is not the one" in tocsin("federate", *words, fails=True)
-    assert "does not know this site's key" in ended(uninvited, 1)
+    assert "certificate is not the one" in refusal(foreign)
+    uninvited = edited(west, foreign, "private_key", tmp_path / "uninvited")
+    assert "does not know this site's key" in refusal(uninvited)
+    assert "site west is refused: its tags differ" in refusal(west)
 
-    sites = {name: join(name) for name in rows}
-    assert "site west is refused: its tags differ" in ended(sites["west"], 1)
-    read_until(sites["east"], "Round 2")
-    flowers = [psutil.Process(each.pid).children()[0] for each in (coordinator, sites["east"])]
-    sites["east"].kill()
-
+    read_until(east, "Round 2")
+    flowers = [psutil.Process(each.pid).children()[0] for each in (coordinator, north, east)]
+    east.kill()
     said = ended(coordinator)
     assert "site west is refused" in said and "Site east took part in" in said
-    for name in ("north", "south"):
-        ended(sites[name])
-        assert (tmp_path / f"{name}.onnx").read_bytes() == (tmp_path / "shared.onnx").read_bytes()
-    conditions = load_model(tmp_path / "shared.onnx").card.conditions
-    assert [each.name for each in conditions] == ["north", "south"]
+    ended(north)
+    assert (tmp_path / "north.onnx").read_bytes() == (tmp_path / "shared.onnx").read_bytes()
+    assert [each.name for each in load_model(tmp_path / "north.onnx").card.conditions] == ["north"]
     assert alarm_names(tmp_path / "north.onnx", 1, FAULTS) == FAULTS
-    assert not any(each.is_running() and each.status() != "zombie" for each in flowers)
-    assert not list((tmp_path / "temporary").glob("tocsin-*"))
+    wait_for(lambda: not any(p.is_running() and p.status() != "zombie" for p in flowers))
+    assert not list((tmp_path / "temporary").glob("tocsin-*"))  # they held the keys
 
 
 def test_keys_are_private_and_never_overwritten(tmp_path):

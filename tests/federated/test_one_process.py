@@ -48,7 +48,7 @@ def leaving(app):
 def coordinate(apps, out, **choices):
     said = []
     coordinator = Coordinator(LocalGrid(apps), dict(enumerate(KNOWN)), said.append)
-    coordinator.train(coordinator.survey()[0], Choices(**choices), out)
+    coordinator.train(coordinator.survey()[0], Choices(**choices)).write(out)
     return "\n".join(said)
 
 

@@ -29,7 +29,7 @@ _out = click.option(
 _patience = click.option(
     "--patience",
     type=Duration(),
-    default="30m",
+    default="15m",
     show_default=True,
     help="How long to wait for the other end.",
 )

@@ -1,7 +1,7 @@
 """The coordinator's part: agree on a plan, run the rounds, and write the model."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from itertools import compress
@@ -35,6 +35,8 @@ from tocsin_trainer.sites import write_shared
 PROXIMAL_MU = {"fedprox": 0.1, "fedavg": 0.0}
 FAREWELL_SECONDS = 30
 
+Arrays = dict[str, NDArray[Any]]
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -44,6 +46,26 @@ class Choices:
     rounds: int = 15
     epochs: int = 2
     seed: int = 0
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What a federation has learned."""
+
+    network: Network
+    classes: list[str]
+    summaries: Sequence[Arrays]
+    figures: dict[str, Any]
+
+    def write(self, out: Path) -> None:
+        write_shared(
+            out,
+            self.summaries,
+            self.network,
+            method=self.figures["network"],
+            classes=self.classes,
+            validation={"federated": self.figures},
+        )
 
 
 @dataclass(frozen=True)
@@ -72,10 +94,7 @@ class Coordinator:
         }
         return {node: site for node, site in sites.items() if node not in refusals}, refusals
 
-    def train(
-        self, sites: Mapping[int, Description], choices: Choices, out: Path
-    ) -> dict[str, Any]:
-        """Writes the model, and returns the figures that its card holds."""
+    def train(self, sites: Mapping[int, Description], choices: Choices) -> Shared:
         names = {node: self.names[node] for node in sites}
         plan = self._plan(sites, choices)
         strategy = CompressedAverage(plan, names, choices.rounds, choices.epochs, self.say)
@@ -91,11 +110,7 @@ class Coordinator:
             "bytes_up": strategy.bytes_up,
             "bytes_down": strategy.bytes_down,
         }
-        validation = {"federated": figures}
-        write_shared(
-            out, normals, network, method=choices.network, classes=classes, validation=validation
-        )
-        return figures
+        return Shared(network, classes, normals, figures)
 
     def dismiss(self, farewells: Mapping[int, Farewell]) -> None:
         """A site answers this by leaving."""
@@ -154,7 +169,7 @@ def _beyond(site: Description, other: Description) -> list[str]:
     return [tag for tag in site.tags if key(tag) not in others]
 
 
-def _read_summary(reply: Message) -> tuple[dict[str, NDArray[Any]], NDArray[np.float64]]:
+def _read_summary(reply: Message) -> tuple[Arrays, NDArray[np.float64]]:
     records = reply.content.array_records
     normal = {name: each.numpy() for name, each in records["normal"].items()}
     return normal, np.stack(records["moments"].to_numpy_ndarrays())

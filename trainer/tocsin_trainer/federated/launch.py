@@ -7,11 +7,13 @@ whoever could reach it could enrol a node. So here it stands behind a gate.
 """
 
 import os
+import shutil
+import signal
 import sys
+import threading
 from hmac import compare_digest
 from pathlib import Path
 
-from flwr.supercore.app_utils import start_parent_process_monitor
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
@@ -45,8 +47,15 @@ class Gate:
         return 403
 
 
+def _end_with_tocsin() -> None:
+    """Tocsin holds the other end of standard input, which closes however it ends."""
+    os.read(0, 1)
+    shutil.rmtree(os.environ["FLWR_HOME"], ignore_errors=True)  # it holds a key
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 if __name__ == "__main__":
-    start_parent_process_monitor(os.getppid())
+    threading.Thread(target=_end_with_tocsin, daemon=True).start()
     if sys.argv.pop(1) == "link":
         from flwr.superlink import extensions
         from flwr.superlink.cli.flower_superlink import flower_superlink

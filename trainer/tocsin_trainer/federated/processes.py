@@ -102,6 +102,7 @@ def flower(
                 command,
                 cwd=home,
                 env=os.environ | {"FLWR_HOME": folder},
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,  # Ctrl-C reaches Tocsin, which then ends it in order
@@ -110,9 +111,8 @@ def flower(
         try:
             yield Flower(kind, process, log, secret, f"{LOOPBACK}:{port}", certificate)
         finally:
-            process.terminate()
             try:
-                process.wait(10)
+                process.communicate(timeout=10)  # closing its input ends it
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()

@@ -28,7 +28,9 @@ def run_locally(
     sites, refusals = coordinator.survey()
     if refusals:  # whoever holds all the folders can put this right at once
         raise TocsinError("; ".join(refusals.values()))
-    return coordinator.train(sites, choices, out)
+    shared = coordinator.train(sites, choices)
+    shared.write(out)
+    return shared.figures
 
 
 def serve(
@@ -43,7 +45,8 @@ def serve(
             for refusal in refusals.values():
                 say(f"Note: {refusal}")
             coordinator.dismiss({node: Farewell(refusal=why) for node, why in refusals.items()})
-            figures = coordinator.train(sites, choices, out)
+            shared = coordinator.train(sites, choices)
+            shared.write(out)
         except TocsinError as error:
             stopped = Farewell(refusal=f"the coordinator stopped: {error}")
             coordinator.dismiss(dict.fromkeys(names, stopped))
@@ -52,7 +55,7 @@ def serve(
         coordinator.dismiss(
             dict.fromkeys(names, late) | dict.fromkeys(sites, Farewell(out.read_bytes()))
         )
-    return figures
+    return shared.figures
 
 
 def join(invitation: Invitation, history: History, out: Path, patience: float, say: Say) -> None:

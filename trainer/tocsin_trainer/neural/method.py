@@ -30,7 +30,6 @@ STAND_INS = 100
 
 def _fit(kind: str, examples: Examples, parent: Parent | None, seed: int) -> Network:
     """Trains from nothing. When adapting, that is on the parent's memory and the new rows."""
-    _refuse_federated(parent)
     examples = examples.labelled
     inputs = inputs_of(examples.features)
     weights = initial_weights(kind, examples.tags, len(examples.classes), seed)
@@ -67,7 +66,6 @@ def _fit_features(
 ) -> Network:
     """Feature transfer: cross-entropy, plus the MMD between old and new conditions' features."""
     weights = _inherited(parent, len(examples.classes))
-    _refuse_federated(parent)
     random = np.random.default_rng(seed)
     for rates in falling_rates(MMD_STAGES * MMD_EPOCHS).reshape(MMD_STAGES, -1) / 2:
         epochs = _matched(examples, _guess_labels(Network(weights), examples), random)
@@ -118,11 +116,3 @@ def _inherited(parent: Parent | None, classes: int) -> Weights:
     weights["head"] = np.pad(weights["head"], [(0, 0), (0, new)])
     weights["head.bias"] = np.pad(weights["head.bias"], (0, new))
     return weights
-
-
-def _refuse_federated(parent: Parent | None) -> None:
-    if parent and CENTRES in parent.arrays:
-        raise TocsinError(
-            "a federated model keeps no examples of its faults, so this method would forget them; "
-            "use --method parameter"
-        )
