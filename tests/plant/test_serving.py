@@ -59,16 +59,26 @@ def test_each_tag_keeps_its_own_times():
     assert readings[-1] == (5000, {"slow": 3})
 
 
+class Clock:
+    now = 0
+
+    def monotonic(self):
+        return self.now
+
+    time = monotonic
+
+    def sleep(self, seconds):
+        self.now += seconds
+
+
+def test_a_live_plant_catches_up_with_the_wall_clock_and_then_keeps_to_it(monkeypatch):
+    monkeypatch.setattr(stream, "time", clock := Clock())
+    clock.now = 45
+    readings = [Reading(time * 1000, {}) for time in (0, 30, 60, 90)]
+    assert [clock.now for _ in stream.on_time(readings)] == [45, 45, 60, 90]
+
+
 def test_pacing_follows_the_data_and_cuts_gaps_short(monkeypatch):
-    class Clock:
-        now = 0
-
-        def monotonic(self):
-            return self.now
-
-        def sleep(self, seconds):
-            self.now += seconds
-
     monkeypatch.setattr(stream, "time", clock := Clock())
     readings = [Reading(time * 1000, {}) for time in (0, 60, 180, 10**6)]
     assert [clock.now for _ in paced(readings, 60, max_gap=300_000)] == [0, 1, 3, 8]

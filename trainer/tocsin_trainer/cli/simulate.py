@@ -5,6 +5,7 @@ from collections.abc import Container
 from contextlib import suppress
 from dataclasses import fields
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -108,7 +109,7 @@ def simulate(
     from tocsin_trainer.history.spacing import infer_max_gap
     from tocsin_trainer.plant.serve import Serving, serve
     from tocsin_trainer.plant.stopping import stoppable
-    from tocsin_trainer.plant.stream import frame_series
+    from tocsin_trainer.plant.stream import frame_series, on_time, paced
 
     story = {name: given.pop(name) for name in _STORY}
     how = Serving(**given)
@@ -123,8 +124,8 @@ def simulate(
     if data:
         _refuse([*story, "out"], "is for the simulated circuit, and not for DATA")
         history = read_data(data, reading)
-        tags = history.tags
-        if not history.timed:  # its rows count from 1970, which OPC UA clients read as no time
+        tags, dated = history.tags, history.timed
+        if not dated:  # its rows count from 1970, which OPC UA clients read as no time
             first = _first_time(None, history.period, how.speed)
             tags = {tag: each._replace(times=each.times + first) for tag, each in tags.items()}
         max_gap = history.max_gap or infer_max_gap(tags.values(), history.period)
@@ -132,13 +133,15 @@ def simulate(
         _refuse({each.name for each in fields(reading)} - {"period"}, "is for reading DATA")
         max_gap = reading.period or 30_000
         frame = _run_circuit(story, max_gap, how.speed if serving else None)
-        tags = frame_series(frame)
+        tags, dated = frame_series(frame), bool(story["start"])
         if out:
             write_frame(out, frame)
             click.echo(f"{out}: {frame.height:,} rows of {len(tags)} simulated tags, with labels.")
     if serving:
+        live = how.speed == 1 and not dated
+        pace = on_time if live else partial(paced, speed=how.speed, max_gap=max_gap)
         with suppress(KeyboardInterrupt), stoppable():
-            serve(tags, max_gap, how, click.echo)
+            serve(tags, pace, how, click.echo)
 
 
 def _refuse(names: Container[str], why: str) -> None:

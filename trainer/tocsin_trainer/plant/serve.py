@@ -1,7 +1,7 @@
 """What `tocsin simulate` does when it serves: open the servers, say how to reach them, stream."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from rich.progress import track
 from tocsin_agent.core.history import Series
 from tocsin_trainer.plant.client import Client
 from tocsin_trainer.plant.mqtt import MqttPlant
-from tocsin_trainer.plant.stream import Plant, Stream, paced, play, wait_for_subscribers
+from tocsin_trainer.plant.stream import Plant, Reading, Stream, play, wait_for_subscribers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,10 @@ class Serving:
 
 
 def serve(
-    tags: Mapping[str, Series], max_gap: int, how: Serving, say: Callable[[str], None]
+    tags: Mapping[str, Series],
+    pace: Callable[[Iterable[Reading]], Iterable[Reading]],
+    how: Serving,
+    say: Callable[[str], None],
 ) -> None:
     stream = Stream(tags)
     with ExitStack() as stack:
@@ -55,7 +58,7 @@ def serve(
             wait_for_subscribers(plants, next(iter(stream)))
         console = Console(stderr=True)
         shown = track(stream, "Sending", console=console, disable=not console.is_terminal)
-        play(paced(shown, how.speed, max_gap), plants)
+        play(pace(shown), plants)
         say(f"Sent {len(stream):,} readings of {len(tags)} tags.")
         if how.broker is not None:
             # Its clients may still be catching up, and SCADA may be among them.

@@ -81,6 +81,13 @@ def paced(stream: Iterable[Reading], speed: float, max_gap: float = math.inf) ->
         yield reading
 
 
+def on_time(stream: Iterable[Reading]) -> Iterator[Reading]:
+    """Hold each reading until the wall clock reaches its stamp, as a plant with a true clock."""
+    for reading in stream:
+        time.sleep(max(reading.time / 1000 - time.time(), 0))
+        yield reading
+
+
 def play(stream: Iterable[Reading], plants: Sequence[Plant]) -> None:
     """Send it all, and return once it has been taken."""
     for reading in stream:
