@@ -16,7 +16,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 from spox import Var
 
 from tocsin_schemas.card import Delays
-from tocsin_trainer.model.features import MEAN_COUNT, statistic_spans
+from tocsin_trainer.model.features import MEAN_COUNT, STATISTICS, statistic_spans
 from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.tensors import (
     Flags,
@@ -31,22 +31,28 @@ from tocsin_trainer.model.tensors import (
     total,
 )
 
-THRESHOLD, CLEAR = 1.0, 0.7
+THRESHOLD, CLEAR = 1.0, 0.75
 BUDGET_SHARE = 1 / 3
 """A model that met the budget on average would break it half the time."""
 MARGIN = 1.1
 """How far above the highest peak of normal running a limit lies."""
 
 _TAPS, _WEAKEST_TAP = 24, 0.3
+_LOUDEST_TAP = 100.0
+"""So that one wild feature with a small weight cannot pass for the whole pattern."""
 _LARGE = 2.0
 _GENERAL_MARGIN, _MATCHED_MARGIN = 1.25, 1.15
 _SURE = 4.0
 _SUM_LIMIT = 1.8
 _PARTS, _RESTLESS, _RESTLESS_MARGIN = 6, 2.0, 3.0
+_HOPELESS = 100.0
+"""A plant that needs so high a limit has upsets of any size, and only known faults can alarm."""
+_DOUBT = 3.0
 _BRIEF_ROWS = 8
 _LOGGED_PER_MISSED = 6
 _SATURATION = 6.0
-_AUDIBLE, _AFFORDABLE, _MOST_CAUTION = 2.5, 0.45, 1.5
+_AUDIBLE, _AUDIBLE_ALONE = 2.5, 1.8
+_AFFORDABLE, _MOST_CAUTION = 0.6, 2.0
 
 
 class Detectors(Struct, frozen=True):
@@ -69,6 +75,10 @@ class Detectors(Struct, frozen=True):
 
     def abnormality(self, features: Floats) -> Floats:
         return np.asarray(self.scores(features).max(axis=1))
+
+    @property
+    def known_faults_only(self) -> bool:
+        return bool(np.isinf(self.limits[0]))
 
     def raised(self, factor: float) -> "Detectors":
         """The same with every limit that much higher."""
@@ -124,6 +134,8 @@ def fit_detectors(
     # The budget pays for the worst few upsets, so they need not set the limits.
     held_out = held_out[~_around_peaks(worst, int(len(worst) * odds), normal.window)]
     gain, limits = _general(held_out, trust, odds)
+    if faults and limits[0] > _HOPELESS:
+        limits[:] = np.inf
 
     sure = _MATCHED_MARGIN * -ndtri(odds / max(len(faults), 10))
     sized, trusts = _with_sizes(held_out), _with_sizes(trust[None])[0]
@@ -131,11 +143,22 @@ def fit_detectors(
     taps = np.zeros((max(len(faults), 1), _TAPS), np.intp)
     weights = np.zeros(taps.shape, np.float32)
     for index, fault in enumerate(faults):
-        pattern = np.where(fault.signature != 0, fault.signature - centre, 0)
+        pattern = _pattern(fault, centre, normal)
         taps[index] = chosen = np.argsort(-np.abs(pattern) * trusts**2, kind="stable")[:_TAPS]
         tapped = sized[:, chosen] - centre[chosen]
         weights[index] = _matched(pattern[chosen], tapped, trusts[chosen], sure, fault)
     return Detectors(gain, limits, taps, weights, (centre[taps] * weights).sum(axis=1))
+
+
+def _pattern(fault: KnownFault, centre: Floats, normal: Normal) -> Floats:
+    """The fault's signature, less what may be the error of a short normal.
+
+    New normal rows would share that error, and a filter that listened for it would ring for ever.
+    """
+    shift = np.where(fault.signature != 0, fault.signature - centre, 0)
+    rows = statistic_spans(normal.window)[:, None] * np.ones_like(normal.moving)
+    error = np.sqrt(_with_sizes(rows[None] / 1.5)[0] / normal.rows)
+    return np.asarray(np.sign(shift) * np.maximum(np.abs(shift) - _DOUBT * error, 0))
 
 
 def _general(held_out: Floats, trust: Floats, odds: float) -> tuple[Floats, Floats]:
@@ -182,7 +205,7 @@ def _around_peaks(score: Floats, count: int, reach: int) -> Flags:
 def _with_sizes(features: Floats) -> Floats:
     """The features, then the size of each mean: some faults swing both ways."""
     both = np.concatenate([features, np.abs(features[:, :MEAN_COUNT])], axis=1)
-    return both.reshape(len(features), -1)
+    return np.clip(both, -_LOUDEST_TAP, _LOUDEST_TAP).reshape(len(features), -1)
 
 
 def _eighth_moment(values: Floats) -> Floats:
@@ -201,8 +224,11 @@ def _trust(normal: Normal, held_out: Floats) -> Floats:
     columns = zip(held_out.swapaxes(0, 1), lag, strict=True)
     products = np.stack([(x[k:] * x[:-k]).mean(axis=0) for x, k in columns])
     memory = np.clip(products / (np.square(held_out).mean(axis=0) + 1e-9), 1e-6, 0.999)
-    lasting = np.where(memory > 0.3, -2 * lag[:, None] / np.log(memory), 0)
-    samples = normal.rows / np.maximum(rows[:, None] / 1.5, lasting) + 2
+    lag_time = np.where(memory > 0.3, -2 * lag[:, None] / np.log(memory), 0)
+    # These energies hold the residual's mean too, so they drift when it does.
+    uncentred = [name in ("residual energy", "swell energy") for name, _ in STATISTICS]
+    lag_time[uncentred] = np.maximum(lag_time[uncentred], lag_time[MEAN_COUNT - 1])
+    samples = normal.rows / np.maximum(rows[:, None] / 1.5, lag_time) + 2
     trust = _SURE / -stdtrit(samples, ndtr(-_SURE))
     return np.where(normal.moving, trust, 1).astype(np.float32)
 
@@ -230,7 +256,8 @@ def _matched(
     # Only a faint fault needs the lowest limit. A loud one, or one too faint to hear, would
     # spend the budget for nothing.
     strength = pattern @ weights / deviation
-    wanted = _AFFORDABLE * strength if strength > _AUDIBLE else np.inf
+    audible = strength > _AUDIBLE or np.abs(pattern).max() > _AUDIBLE_ALONE
+    wanted = _AFFORDABLE * strength if audible else np.inf
     limit = float(np.clip(wanted, limit, _MOST_CAUTION * limit))
     return np.asarray(weights / max(deviation * limit, MARGIN * output.max()))
 
@@ -261,7 +288,10 @@ def detection_graph(
         [each[np.arange(count) % len(each)] for each in parts]
         for parts in zip(*((d.taps, d.weights, d.offsets) for d in detectors), strict=True)
     )
-    outputs = total(op.mul(op.gather(sized, ints(taps), axis=1), floats(weights)), 3)
+    tapped = op.clip(
+        op.gather(sized, ints(taps), axis=1), floats(-_LOUDEST_TAP), floats(_LOUDEST_TAP)
+    )
+    outputs = total(op.mul(tapped, floats(weights)), 3)
     matched = largest(op.sub(outputs, floats(offsets)), 2)
     own = op.gather_elements(matched, op.unsqueeze(condition, ints([1])), axis=1)
     scores = op.concat([op.div(op.concat(general, axis=1), limits), own], axis=1)

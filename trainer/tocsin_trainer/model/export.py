@@ -20,12 +20,14 @@ from tocsin_trainer.history.write import replacing
 from tocsin_trainer.methods import Namer
 from tocsin_trainer.model import detection, novelty
 from tocsin_trainer.model.features import LAGS, LONGEST_WINDOW
-from tocsin_trainer.model.graph import model_graph
+from tocsin_trainer.model.graph import CHANGEOVER, model_graph
 from tocsin_trainer.model.memory import MEMORY_KEY, Memory, sidecar, to_bytes
 from tocsin_trainer.model.profiles import merge_profiles
-from tocsin_trainer.model.tensors import Floats, Indices
+from tocsin_trainer.model.tensors import Flags, Floats, Indices
 
 MIN_ROWS = LAGS + 1
+_ROWS_TO_DOUBT = 8
+"""The end of a known fault looks like no known fault for a few rows."""
 _TOLERANCE = 0.02
 _AGREEMENT = 0.98
 """Rounding may tip a window that lies on a boundary, such as a tree's branch."""
@@ -57,7 +59,12 @@ def export(
 
     synthetic = _synthetic(memory)
     for each in filter(None, (synthetic, probes)):
-        _compare(out, run(each.windows, each.conditions), each, memory, namer)
+        (hidden,) = session.run(
+            [CHANGEOVER], {"window": each.windows, "condition": each.conditions}
+        )
+        agrees = _agreement(run(each.windows, each.conditions), each, memory, namer)
+        _require(out, agrees | (hidden.ravel() > 0))  # the fit leaves changeovers out
+    del proto.graph.output[-1]
     shown = synthetic.windows[:3]
     said = run(shown, np.full(len(shown), -1))
     samples = tuple(
@@ -108,7 +115,7 @@ def _card(memory: Memory) -> cards.Card:
         changeover_rows=memory.changeover_rows,
         classes=(cards.FaultClass(name=cards.NORMAL, code=cards.NORMAL_CODE), *faults),
         # An unknown fault may be as brief as the briefest known one.
-        unknown=detection.delays(briefest),
+        unknown=replace(detection.delays(briefest), rename_delay=_ROWS_TO_DOUBT),
         thresholds=cards.Thresholds(detection.THRESHOLD, detection.CLEAR, novelty.THRESHOLD),
         trained_on=tuple((iso(first), iso(last)) for first, last in memory.trained_on),
     )
@@ -130,7 +137,7 @@ def _synthetic(memory: Memory) -> Probes:
     return Probes(windows, conditions, np.stack(features))
 
 
-def _compare(out: Path, said: Outputs, probes: Probes, memory: Memory, namer: Namer | None) -> None:
+def _agreement(said: Outputs, probes: Probes, memory: Memory, namer: Namer | None) -> Flags:
     abnormality = np.empty(len(probes.features))
     for index, each in enumerate(memory.conditions):
         if (own := probes.conditions == index).any():
@@ -144,6 +151,10 @@ def _compare(out: Path, said: Outputs, probes: Probes, memory: Memory, namer: Na
         )
         agrees &= np.isclose(said.probabilities, softmax(scores, axis=1), 0, _TOLERANCE).all(axis=1)
         agrees &= np.isclose(said.novelty, strange, _TOLERANCE, _TOLERANCE) | (abnormality < 1)
+    return agrees
+
+
+def _require(out: Path, agrees: Flags) -> None:
     if (~agrees).sum() > max(1, (1 - _AGREEMENT) * len(agrees)):
         raise TocsinError(
             f"{out}: not written: the ONNX graph disagrees with the fitted model on "

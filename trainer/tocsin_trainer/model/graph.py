@@ -22,6 +22,9 @@ from tocsin_trainer.model.novelty import novelty_graph
 from tocsin_trainer.model.recognition import changeover_graph, recognition_graph
 from tocsin_trainer.model.tensors import by_condition, float_input, floats, ints, part
 
+CHANGEOVER = "changeover"
+"""A last output, for checking: above 0 where a changeover hides some of the window."""
+
 
 def model_graph(memory: Memory, namer: Namer | None) -> onnx.ModelProto:
     """With no namer, every fault is `unknown`."""
@@ -38,8 +41,8 @@ def model_graph(memory: Memory, namer: Namer | None) -> onnx.ModelProto:
 
     signals = Signals(*chosen([each.signals for each in normals]))
     level, present = levels_graph(window, signals)
-    own = [len(each.kept) > 0 for each in memory.conditions]
-    since = changeover_graph(level, present, normals, own, condition) if sum(own) > 1 else None
+    changes = sum(len(each.kept) > 0 for each in memory.conditions) > 1
+    since = changeover_graph(level, present, memory.conditions, condition) if changes else None
     sums = sums_graph(level, present, signals, rows, since)
     scaling = Scaling(*chosen([each.scaling for each in normals]))
     features = features_graph(sums.sums, sums.fills, scaling)
@@ -56,4 +59,6 @@ def model_graph(memory: Memory, namer: Namer | None) -> onnx.ModelProto:
         novelty = novelty_graph(flat, memory.envelopes, named, condition)
     expected = op.gather(floats([each.signals.mean[0] for each in normals]), condition)
     outputs = (probabilities, abnormality, novelty, expected, contribution, recognised)
-    return build({"window": window, "condition": given}, dict(zip(OUTPUTS, outputs, strict=True)))
+    named_outputs = dict(zip(OUTPUTS, outputs, strict=True))
+    named_outputs[CHANGEOVER] = op.identity(floats(0) if since is None else since)
+    return build({"window": window, "condition": given}, named_outputs)

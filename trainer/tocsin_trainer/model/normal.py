@@ -138,6 +138,9 @@ def _fit_scaling(sums: Sums[Floats], moving: Flags, window: int) -> Scaling[Floa
             guess = shorter * np.median((variance[index] / shorter)[moving])
             trust = samples[index] / (samples[index] + _SHORTER_SPAN_WEIGHT)
             variance[index] = trust * variance[index] + (1 - trust) * guess
+    # The centre came from these very rows, so they lie closer to it than new rows will.
+    share = np.minimum(statistic_spans(window) / len(raw), 1 / 3)[:, None]
+    variance *= ((1 + share) / (1 - share)) ** 1.5
     still = np.where(np.arange(len(STATISTICS)) < MEAN_COUNT, 1.0, 1e-6)[:, None]
     gain = np.where(moving & (seen > 0.01), variance**-0.5, still)
     return Scaling(typical, gain.astype(np.float32))

@@ -14,13 +14,15 @@ from spox import Var
 
 from tocsin_trainer.methods import Examples
 from tocsin_trainer.model.features import BRIEF, STATISTICS
+from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.tensors import Floats, Indices, floats, largest, length
 
 THRESHOLD = 1.0
 
 _NOISE = 3.0
-_LEAST, _SEEN_ONCE, _SEEN_ELSEWHERE = 0.22, 0.55, 0.75
-"""What a fault is allowed: at least; if this condition has seen it once; and if never."""
+_LEAST, _SEEN_ONCE, _MOST = 0.27, 0.55, 0.75
+_PER_UNLIKENESS = 4.0
+_FOLDS = 5
 _COVERED = 0.85
 _STEADY, _SIGN_SETTLED_BY = 0.3, 5
 
@@ -37,33 +39,44 @@ class Envelopes(Struct, frozen=True):
         return np.asarray(outside / self.allowed[conditions, named])
 
 
-def fit_envelopes(examples: Examples, occurrences: Indices, conditions: int) -> Envelopes:
+def fit_envelopes(examples: Examples, occurrences: Indices, normals: Sequence[Normal]) -> Envelopes:
     """A fault is allowed what its own occurrences need when each is left out in turn."""
     patterns = _pattern(examples.features)
     low, high = np.zeros((2, len(examples.classes), patterns.shape[1]), np.float32)
-    allowed = np.full((conditions, len(examples.classes)), _SEEN_ELSEWHERE, np.float32)
+    allowed = np.full((len(normals), len(examples.classes)), _MOST, np.float32)
+    carried = np.array([[_carried(a, b) for b in normals] for a in normals])
     for fault in np.unique(examples.labels[examples.labels > 0]):
         own = examples.labels == fault
         few = len(np.unique(occurrences[own])) < _SIGN_SETTLED_BY
         swings = few and _swings(examples.features[own])
         low[fault], high[fault] = _bounds(patterns[own], swings)
+        needs = {}
         for condition in np.unique(examples.conditions[own]):
-            here = own & (examples.conditions == condition)
-            seen = np.unique(occurrences[here])
-            if len(seen) < 2:
-                allowed[condition, fault] = _SEEN_ONCE
-                continue
-            folds = [
-                here & np.isin(occurrences, each)
-                for each in np.array_split(seen, min(len(seen), 5))
+            seen = np.unique(occurrences[own & (examples.conditions == condition)])
+            folds = [np.isin(occurrences, seen[n::_FOLDS]) for n in range(min(len(seen), _FOLDS))]
+            left_out = [
+                _outside(patterns[fold], *_bounds(patterns[own & ~fold], swings))
+                for fold in folds
+                if len(seen) > 1
             ]
-            needs = [
-                _outside(patterns[fold], *_bounds(patterns[own & ~fold], swings)) for fold in folds
-            ]
-            allowed[condition, fault] = np.clip(
-                np.quantile(np.concatenate(needs), _COVERED), _LEAST, _SEEN_ELSEWHERE
-            )
+            need = np.quantile(np.concatenate(left_out), _COVERED) if left_out else _SEEN_ONCE
+            needs[condition] = np.clip(need, _LEAST, _MOST)
+        allowed[:, fault] = np.maximum(carried[:, list(needs)], list(needs.values())).min(axis=1)
+        allowed[list(needs), fault] = list(needs.values())
     return Envelopes(low, high, allowed)
+
+
+def _carried(one: Normal, other: Normal) -> float:
+    """What a fault is allowed in a condition that has not seen it.
+
+    Patterns are in deviations, so they change as much as the tags' deviations do.
+    """
+    both = one.moving & other.moving
+    if not both.any():
+        return _MOST
+    ratios = np.log(one.signals.gain[0, both] / other.signals.gain[0, both])
+    unlike = np.quantile(np.abs(ratios - np.median(ratios)), 0.9)
+    return float(np.clip(_PER_UNLIKENESS * unlike, _LEAST, _MOST))
 
 
 def merge_envelopes(
@@ -75,7 +88,7 @@ def merge_envelopes(
     for names, each in sites:
         own = [classes.index(name) for name in names]
         low[own], high[own] = np.minimum(low[own], each.low), np.maximum(high[own], each.high)
-        allowed.append(np.full((len(each.allowed), len(classes)), _SEEN_ELSEWHERE, np.float32))
+        allowed.append(np.full((len(each.allowed), len(classes)), _MOST, np.float32))
         allowed[-1][:, own] = each.allowed
     return Envelopes(low, high, np.vstack(allowed))
 
@@ -91,8 +104,14 @@ def widened(envelopes: Envelopes, earlier: Envelopes) -> Envelopes:
     return Envelopes(low, high, envelopes.allowed)
 
 
+def _emphasis(width: int) -> Floats:
+    """Levels count most: a residual spreads one tag's fault over all that correlate with it."""
+    weights = [3 if name == "level" else 1 for name, _ in STATISTICS]
+    return np.repeat(weights, width // len(STATISTICS)).astype(np.float32)
+
+
 def _pattern(features: Floats) -> Floats:
-    loud = features - np.clip(features, -_NOISE, _NOISE)
+    loud = (features - np.clip(features, -_NOISE, _NOISE)) * _emphasis(features.shape[1])
     return np.asarray(loud / (np.abs(loud).max(axis=1, keepdims=True) + _NOISE))
 
 
@@ -116,7 +135,8 @@ def _outside(patterns: Floats, low: Floats, high: Floats) -> Floats:
 
 
 def novelty_graph(features: Var, envelopes: Envelopes, named: Var, condition: Var) -> Var:
-    loud = op.shrink(features, lambd=_NOISE, bias=_NOISE)
+    emphasis = floats(_emphasis(envelopes.low.shape[1]))
+    loud = op.mul(op.shrink(features, lambd=_NOISE, bias=_NOISE), emphasis)
     pattern = op.div(loud, op.add(largest(op.abs(loud), 1, keep=True), floats(_NOISE)))
     low, high = (op.gather(floats(each), named) for each in (envelopes.low, envelopes.high))
     beyond = op.sub(pattern, op.min([op.max([pattern, low]), high]))

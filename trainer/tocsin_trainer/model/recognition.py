@@ -7,6 +7,7 @@ import spox.opset.ai.onnx.v21 as op
 from spox import Var
 
 from tocsin_trainer.model.features import LAGS
+from tocsin_trainer.model.memory import KnownCondition
 from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.tensors import (
     Floats,
@@ -27,6 +28,7 @@ _UNDER_WAY = 4.0
 _NOISE, _OUT_OF_STEP = 4.5, 0.8
 """A tag may be off the straight path by its noise, and by this share of how far it has come."""
 _SETTLING_ROWS = 4
+_FAR = 0.3
 _STALL_ROWS, _LEAST_ADVANCE = 24, 0.04
 
 
@@ -61,20 +63,27 @@ def recognition_graph(window: Var, normals: Sequence[Normal]) -> Var:
 
 
 def changeover_graph(
-    level: Var, present: Var, normals: Sequence[Normal], own: Sequence[bool], condition: Var
+    level: Var, present: Var, conditions: Sequence[KnownCondition], condition: Var
 ) -> Var:
-    """The first row `[batch, 1, 1]` after those that lie on the way to another condition.
-
-    A unit changes over only between its `own` conditions, not to those of other sites.
-    """
+    """The first row `[batch, 1, 1]` after those that lie on the way to another condition."""
+    normals = [each.normal for each in conditions]
     means, gains, _ = _scales(normals)
     ceilings = np.vstack([each.signals.ceiling for each in normals])[:, None]
     paths = np.clip((means[None] - means[:, None]) * gains[:, None], -ceilings, ceilings)
+    own = [len(each.kept) > 0 for each in conditions]  # no unit changes over to another site's
     paths *= np.outer(own, own)[:, :, None]
     # Each tag that differs has a like say in how far the changeover has come.
     says = paths / (paths**2 + 100)
     gauges = says / ((says * paths).sum(axis=2, keepdims=True) + 1e-9)
-    unit_gauges = gauges / (np.linalg.norm(gauges, axis=2, keepdims=True) + 1e-9)
+    unit_gauges = np.zeros_like(gauges)
+    for index in np.flatnonzero(own):
+        usual = np.clip(
+            np.nan_to_num((conditions[index].kept - means[index]) * gains[index]), -6, 6
+        )
+        noise = np.maximum(
+            (usual @ gauges[index].T).std(axis=0), np.linalg.norm(gauges[index], axis=1)
+        )
+        unit_gauges[index] = gauges[index] / (noise[:, None] + 1e-9)
     path, gauge = by_condition(list(paths), condition), by_condition(list(gauges), condition)
     towards = op.matmul(level, by_condition(list(unit_gauges.swapaxes(1, 2)), condition))
     heading = op.arg_max(largest(towards, 1), axis=1, keepdims=True)
@@ -91,6 +100,9 @@ def changeover_graph(
     later = total(part(progress, -half), 1, keep=True)
     advancing = op.greater(op.abs(op.sub(later, earlier)), op.mul(later, floats(_LEAST_ADVANCE)))
     arrived = op.less(total(part(under_way, -half), 1, keep=True), floats(half / 2))
+    came_far = op.greater(largest(op.mul(under_way, progress), 1, keep=True), floats(_FAR))
+    began_before = op.greater(part(under_way, 0, 1), floats(0))
+    arrived = op.and_(arrived, op.or_(came_far, began_before))
     after = floats(np.arange(-LAGS, normals[0].window)[:, None] + 1 + _SETTLING_ROWS)
     last = largest(op.mul(under_way, after), 1, keep=True)
     return op.mul(last, as_float(op.or_(advancing, arrived)))

@@ -31,6 +31,8 @@ def train(table: Table, out: Path, settings: Settings = _DEFAULTS) -> Outcome:
         raise TocsinError(
             f"{settings.origin}: there is no tag {settings.condition_tag!r} to select the condition"
         )
+    if settings.warn_ahead and len(table.classes) < 2:
+        raise TocsinError(f"{settings.origin}: there is no labelled fault to warn of; add --labels")
     return _learn(table, out, settings, None, None)
 
 

@@ -4,41 +4,84 @@ from typing import Any
 
 import numpy as np
 
+from tocsin_schemas.times import iso
 from tocsin_trainer.history import UNLABELLED, Table
 from tocsin_trainer.model.memory import Memory
+from tocsin_trainer.training.conditions import Described
 from tocsin_trainer.training.selection import normal_rows
 from tocsin_trainer.training.settings import WEEK, Settings
 from tocsin_trainer.training.study import Study
+from tocsin_trainer.training.validation import false_alarm_rows, heard, warnings
 
 _WEAK = 0.5
+_TIMES_SHOWN = 8
 
 
 def account(
     found: Study, naming: dict[str, Any], table: Table, settings: Settings, parent: Memory | None
 ) -> tuple[dict[str, Any], list[str]]:
     memory = found.memory
-    hours = {each.name: each.normal_rows * table.period / 3.6e6 for each in memory.conditions}
-    validation = {"false_alarm_budget": memory.false_alarms, "normal_hours": hours, **naming}
-    if settings.warn_ahead:
-        validation["warn_ahead"] = settings.warn_ahead / 1000
     notes = list(found.notes)
     if assumed := int((normal_rows(table) & (table.labels == UNLABELLED)).sum()):
         notes.append(f"Took the {assumed:,} rows that have no label as normal running.")
+    conditions = {}
     for each in found.described:
-        name = each.visit.name
-        verb = "Renewed" if each.visit.known else "Learned"
-        notes.append(f"{verb} the normal of {name!r} from {_length(hours[name])} of running.")
-        if hours[name] < (needed := WEEK / 3.6e6 / memory.false_alarms):
-            notes.append(
-                f"That is too little normal to vouch for the budget of {memory.false_alarms:g} "
-                f"false alarms a week, so the limits are extrapolated; {_length(needed)} would do."
-            )
-    new = memory.classes[len(parent.classes) if parent else 1 :]
-    if new:
+        conditions[each.visit.name] = _condition(each, memory, table, notes)
+    if new := memory.classes[len(parent.classes) if parent else 1 :]:
         notes.append(f"New faults: {', '.join(new)}.")
     if not memory.faults:
         notes.append("No faults are labelled, so every alarm will be `unknown`.")
-    return _rounded(validation), notes + _naming_notes(naming, parent)
+    alarmed = heard(found)
+    if faint := [name for name, share in alarmed.items() if share < _WEAK]:
+        notes.append(
+            f"Too faint for the false-alarm budget in most of their own occurrences: "
+            f"{', '.join(faint)}. Check their labels, or add a tag that shows them."
+        )
+    validation = {
+        "false_alarm_budget": memory.false_alarms,
+        "conditions": conditions,
+        "alarmed_in_training": alarmed,
+        **naming,
+    }
+    notes += _naming_notes(naming, parent)
+    if settings.warn_ahead:
+        validation["warn_ahead"] = settings.warn_ahead / 1000
+        validation["warnings"] = tried = warnings(found)
+        notes.append(
+            f"Held out, it warned of {tried['warned']} of {tried['events']} events, where chance "
+            f"would give {tried['by_chance']:.1f}"
+            + ("." if tried["beats_chance"] else ": that is no better than chance.")
+        )
+    return _rounded(validation), notes
+
+
+def _condition(
+    described: Described, memory: Memory, table: Table, notes: list[str]
+) -> dict[str, float]:
+    """Its figures. What the user should know of it is added to `notes`."""
+    known, budget = memory.conditions[described.visit.index], memory.false_alarms
+    hours = known.normal_rows * table.period / 3.6e6
+    verb = "Renewed" if described.visit.known else "Learned"
+    notes.append(f"{verb} the normal of {known.name!r} from {_length(hours)} of running.")
+    if hours < (needed := WEEK / 3.6e6 / budget):
+        notes.append(
+            f"That is too little normal to vouch for the false-alarm budget of {budget:g} a week, "
+            f"so the limits are extrapolated; {_length(needed)} would do."
+        )
+    if known.detectors.known_faults_only:
+        notes.append(
+            "Its normal running has upsets of every size, so only faults like the labelled ones "
+            "will alarm. For `unknown` alarms too, leave out stops, and tags such as set points."
+        )
+    rows = false_alarm_rows(described, memory)
+    rate = len(rows) * WEEK / table.period / len(described.held_out)
+    if rate > budget and (times := table.rows.times[rows[rows >= 0]].tolist()):
+        notes.append(
+            f"{len(rows)} moments labelled normal look just like a fault, and were taken for missed "
+            f"labels: {', '.join(map(iso, times[:_TIMES_SHOWN]))}. If they were normal, expect "
+            f"{rate:.1f} false alarms a week, which is over the budget."
+        )
+    return {"normal_hours": hours, "held_out_alarms_a_week": rate}
 
 
 def _naming_notes(naming: dict[str, Any], parent: Memory | None) -> list[str]:

@@ -23,14 +23,14 @@ from tocsin_trainer.model.profiles import merge_profiles, profile
 from tocsin_trainer.model.recognition import recognise
 from tocsin_trainer.model.tensors import Flags, Floats, Indices
 from tocsin_trainer.training.grades import MOST_CONDITIONS, Grade
-from tocsin_trainer.training.selection import FEWEST_NORMAL_ROWS, joined, stretches, thinned
+from tocsin_trainer.training.selection import FEWEST_NORMAL_ROWS, joined, robust, stretches, thinned
 from tocsin_trainer.training.settings import Settings
 
 _FITTED_VALUES = 600_000
 """Rows times tags that a normal is fitted on. Any further rows only test its limits."""
 _KEPT_VALUES = 320_000
 _BLOCK_ROWS = 500
-_SAME_IF_ABNORMAL_BELOW = 0.25
+_SAME_IF_ABNORMAL_BELOW, _NEAR = 0.25, 4.0
 
 
 @dataclass
@@ -119,6 +119,10 @@ def _match(
     nearest = parent.conditions[index]
     if not len(nearest.kept) and len(at) >= FEWEST_NORMAL_ROWS:
         return None  # another site's, of which no rows are here to add to
+    signals = nearest.normal.signals
+    shift = np.nan_to_num((robust(series[at])[0] - signals.mean) * signals.gain)
+    if np.abs(shift).max() < _NEAR:
+        return index  # too close to be told apart row by row
     abnormal = nearest.detectors.abnormality(nearest.normal.features(series, at)) > THRESHOLD
     return index if abnormal.mean() < _SAME_IF_ABNORMAL_BELOW else None
 

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history import Table
 from tocsin_trainer.model.tensors import Flags, Floats
-from tocsin_trainer.training.selection import FEWEST_NORMAL_ROWS, stretches
+from tocsin_trainer.training.selection import FEWEST_NORMAL_ROWS, robust, stretches
 
 MOST_CONDITIONS = 32
 
@@ -38,7 +38,7 @@ def by_tag(table: Table, normal: Flags, tag: str, origin: str) -> tuple[list[Gra
     grades, longest = [], 0
     for value in values:
         rows = normal & (selector == value)
-        centre, deviation = _robust(table.rows.values[rows])
+        centre, deviation = robust(table.rows.values[rows])
         for visit in stretches(selector == value, table.rows.starts):
             if visit.start not in table.rows.starts:
                 half = table.rows.values[visit.start : (visit.start + visit.stop) // 2][:500]
@@ -62,7 +62,7 @@ def by_likeness(table: Table, normal: Flags) -> list[Grade]:
     if len(firsts) < 2 * _LEAST_BLOCKS:
         return [Grade(normal)]
     centres, noises = map(
-        np.array, zip(*(_robust(values[n : n + size]) for n in firsts), strict=True)
+        np.array, zip(*(robust(values[n : n + size]) for n in firsts), strict=True)
     )
     noise = np.median(noises, axis=0)
     points = np.nan_to_num(centres / noise)
@@ -97,12 +97,3 @@ def _held(column: Floats) -> Floats:
     """Each NaN takes the value before it."""
     latest = np.maximum.accumulate(np.where(np.isnan(column), 0, np.arange(len(column))))
     return np.asarray(column[latest])
-
-
-def _robust(rows: Floats) -> tuple[Floats, Floats]:
-    """Each tag's median and deviation. One that hardly ever moves gets an infinite deviation."""
-    ordered = np.sort(rows, axis=0)  # NaN goes last
-    counts = np.maximum((~np.isnan(rows)).sum(axis=0) - 1, 0)
-    places = np.round(np.outer([0.16, 0.5, 0.84], counts)).astype(np.intp)
-    low, centre, high = np.take_along_axis(ordered, places, axis=0)
-    return centre, np.where(high > low, (high - low) / 2, np.inf)

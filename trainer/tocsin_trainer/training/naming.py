@@ -7,7 +7,7 @@ import numpy as np
 from tocsin_trainer.methods import Examples, Fit, Namer, Parent
 from tocsin_trainer.model.tensors import Flags, Indices
 
-_CLEAR_WIN = 0.1
+_CLEAR_WIN = 0.05
 """The new examples are few, so doing without the old must win by this share of them."""
 
 

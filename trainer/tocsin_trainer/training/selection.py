@@ -83,10 +83,7 @@ def settled(values: Floats, normal: Flags, found: list[Occurrence], window: int)
     """
     if not found or not normal.any():
         return normal
-    sample = values[normal][:: max(1, int(normal.sum()) // 4000)]
-    sample = np.where(np.isnan(sample).all(axis=0), 0, sample)
-    low, centre, high = np.nanquantile(sample, [0.16, 0.5, 0.84], axis=0)
-    deviation = np.where(high > low, (high - low) / 2, np.inf)
+    centre, deviation = robust(values[normal][:: max(1, int(normal.sum()) // 4000)])
 
     def unsettled(rows: Floats) -> int:
         levels = np.nan_to_num((rows - centre) / deviation)
@@ -99,6 +96,15 @@ def settled(values: Floats, normal: Flags, found: list[Occurrence], window: int)
         after = values[each.stop : min(each.run_stop, each.stop + 4 * window)]
         kept[each.start - unsettled(before[::-1]) : each.stop + unsettled(after)] = False
     return kept if kept.sum() >= max(normal.sum() / 4, FEWEST_NORMAL_ROWS) else normal
+
+
+def robust(rows: Floats) -> tuple[Floats, Floats]:
+    """Each tag's median and deviation. One that hardly ever moves gets an infinite deviation."""
+    ordered = np.sort(rows, axis=0)  # NaN goes last
+    counts = np.maximum((~np.isnan(rows)).sum(axis=0) - 1, 0)
+    places = np.round(np.outer([0.16, 0.5, 0.84], counts)).astype(np.intp)
+    low, centre, high = np.take_along_axis(ordered, places, axis=0)
+    return centre, np.where(high > low, (high - low) / 2, np.inf)
 
 
 def joined(values: Floats, parts: list[slice]) -> tuple[Floats, Indices]:

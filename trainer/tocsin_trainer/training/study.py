@@ -85,7 +85,7 @@ def study(
     rows_per_alarm = WEEK / table.period / budget
     for index, each in described.items():
         conditions[index] = calibrate(each, table, faults, rows_per_alarm)
-    envelopes = fit_envelopes(examples, remembered.occurrences, len(conditions))
+    envelopes = fit_envelopes(examples, remembered.occurrences, ordered)
     if parent:
         changeover = max(changeover, parent.changeover_rows)
         envelopes = widened(envelopes, parent.envelopes)

@@ -1,0 +1,75 @@
+"""How well the detectors do on the training data."""
+
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from scipy.special import pdtrc
+
+from tocsin_trainer.model import detection
+from tocsin_trainer.model.features import STATISTICS
+from tocsin_trainer.model.memory import Memory
+from tocsin_trainer.model.tensors import Flags, Floats, Indices
+from tocsin_trainer.training.conditions import Described
+from tocsin_trainer.training.settings import WEEK
+from tocsin_trainer.training.study import Study
+
+_SIGNIFICANT = 0.01
+
+
+def false_alarm_rows(described: Described, memory: Memory) -> Indices:
+    """Where held-out normal would alarm, as rows of the table; -1 for a remembered row."""
+    scores = memory.conditions[described.visit.index].detectors.abnormality(described.held_out)
+    scores = detection.lasting(scores, detection.on_delay(memory.faults))
+    tops = detection.peaks(scores, len(scores), memory.window // 2)
+    return np.sort(described.origins[described.fitted][tops[scores[tops] > detection.THRESHOLD]])
+
+
+def _faulty(found: Study) -> tuple[Floats, Indices, Indices, Indices]:
+    """The features, labels, conditions and occurrences of the fault examples."""
+    examples = found.memory.examples
+    assert examples is not None
+    own = examples.labels > 0
+    shape = (-1, len(STATISTICS), len(found.memory.tags))
+    features = examples.features[own].astype(np.float32).reshape(shape)
+    return features, examples.labels[own], examples.conditions[own], examples.occurrences[own]
+
+
+def heard(found: Study) -> dict[str, float]:
+    """The share of each fault's occurrences that are abnormal. The filters saw them, so it flatters."""
+    features, labels, conditions, occurrences = _faulty(found)
+    loud: Flags = np.zeros(len(labels), np.bool_)
+    for index in np.unique(conditions):
+        scores = found.memory.conditions[index].detectors.abnormality(features[conditions == index])
+        loud[conditions == index] = scores > detection.THRESHOLD
+    return {
+        found.memory.classes[label]: len(set(occurrences[loud & own])) / len(set(occurrences[own]))
+        for label in np.unique(labels)
+        if (own := labels == label).any()
+    }
+
+
+def warnings(found: Study) -> dict[str, Any]:
+    """Learns from the earlier half of the events and warns of the later, then the reverse."""
+    features, labels, conditions, occurrences = _faulty(found)
+    memory = found.memory
+    rows_per_alarm = WEEK / memory.period / memory.false_alarms
+    events = warned = 0
+    by_chance = 0.0
+    early = occurrences <= (np.median(occurrences) if len(occurrences) else 0)
+    for learned in (early, ~early):
+        faults = [
+            replace(each, signature=detection.signature(own, each.duration, memory.window))
+            for label, each in enumerate(memory.faults, 1)
+            if len(own := features[learned & (labels == label)])
+        ]
+        for each in found.described:
+            if (tested := ~learned & (conditions == each.visit.index)).any():
+                fitted = detection.fit_detectors(each.normal, each.held_out, faults, rows_per_alarm)
+                loud = fitted.abnormality(features[tested]) > detection.THRESHOLD
+                events += len(set(occurrences[tested]))
+                warned += len(set(occurrences[tested][loud]))
+                false = (fitted.abnormality(each.held_out) > detection.THRESHOLD).sum() + 1
+                by_chance += float(tested.sum() * false / len(each.held_out))
+    beats = warned > 0 and bool(pdtrc(warned - 1, by_chance) < _SIGNIFICANT)
+    return {"events": events, "warned": warned, "by_chance": by_chance, "beats_chance": beats}
