@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tocsin_agent.commandline import Duration
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.cli.options import (
-    Duration,
     data_options,
     protect_inputs,
     read_data,

@@ -54,7 +54,7 @@ def unpack(data: bytes, share: float, size: int) -> Vector:
             levels = zlib.decompressobj().decompress(data[_FLOAT.itemsize :], size + 1)
         except zlib.error as error:
             raise ValueError(error) from None
-        change = np.frombuffer(levels, np.int8) * np.frombuffer(data, _FLOAT, 1)
+        change = np.frombuffer(levels, np.int8).astype(_FLOAT) * np.frombuffer(data, _FLOAT, 1)
     if len(change) != size or not np.isfinite(change).all():
         raise ValueError("its weights are not finite, or are another network's")
     return change

@@ -104,7 +104,7 @@ class Coordinator:
         replies = self.grid.send_and_receive(orders, timeout=self.patience)
         summaries = answers(replies, names, _read_summary, self.say, "the summary")
         normals, moments = zip(*summaries.values(), strict=True)
-        classes, network = self._finished(plan, strategy.shared, sum(moments))
+        classes, network = self._finished(plan, strategy.shared, np.sum(moments, axis=0))
         figures = asdict(choices) | {
             "rounds_of": strategy.rounds_of,
             "bytes_up": strategy.bytes_up,

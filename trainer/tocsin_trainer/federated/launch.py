@@ -20,7 +20,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tocsin_trainer.federated.invitations import LOOPBACK
-from tocsin_trainer.federated.processes import FLEET_PATH, SECRET_FILE, SECRET_HEADER
+from tocsin_trainer.federated.processes import FLEET_PATH, FOLDER_PREFIX, SECRET_FILE, SECRET_HEADER
 
 
 class Gate:
@@ -50,7 +50,8 @@ class Gate:
 def _end_with_tocsin() -> None:
     """Tocsin holds the other end of standard input, which closes however it ends."""
     os.read(0, 1)
-    shutil.rmtree(os.environ["FLWR_HOME"], ignore_errors=True)  # it holds a key
+    if (home := Path.cwd()).name.startswith(FOLDER_PREFIX) and (home / SECRET_FILE).exists():
+        shutil.rmtree(home, ignore_errors=True)  # it holds a key
     os.kill(os.getpid(), signal.SIGTERM)
 
 

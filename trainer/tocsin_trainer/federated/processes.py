@@ -28,6 +28,7 @@ from tocsin_trainer.federated.invitations import LOOPBACK
 
 SECRET_FILE, SECRET_HEADER = "secret", "x-tocsin-secret"
 FLEET_PATH = "/v1/fleet/"
+FOLDER_PREFIX = "tocsin-flower-"
 POLL_SECONDS = 0.2
 
 
@@ -89,7 +90,7 @@ def flower(
     for name in ("no_proxy", "NO_PROXY"):
         os.environ[name] = f"{LOOPBACK},{os.environ.get(name, '')}"
     secret = secrets.token_hex()
-    with tempfile.TemporaryDirectory(prefix="tocsin-") as folder:
+    with tempfile.TemporaryDirectory(prefix=FOLDER_PREFIX) as folder:
         home, log = Path(folder), Path(folder, "log")
         for name, text in {**files, SECRET_FILE: secret}.items():
             (home / name).write_text(text)

@@ -6,6 +6,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import spox.opset.ai.onnx.v21 as op
 from numpy.typing import NDArray
 from skl2onnx import to_onnx
 from sklearn.decomposition import PCA
@@ -14,7 +15,6 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 from spox import Var, inline
-from spox.opset.ai.onnx import v21 as op
 
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.methods import OPSET, Examples, Parent

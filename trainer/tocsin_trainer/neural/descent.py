@@ -47,7 +47,7 @@ def epochs_of(
 
 def falling_rates(epochs: int) -> NDArray[np.float64]:
     """A learning rate for each epoch, down a half cosine."""
-    return RATE * (1 + np.cos(np.pi * np.arange(epochs) / epochs)) / 2
+    return np.asarray(RATE * (1 + np.cos(np.pi * np.arange(epochs) / epochs)) / 2)
 
 
 def descend(

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import spox.opset.ai.onnx.v21 as op
 from numpy.typing import NDArray
 from spox import Var
-from spox.opset.ai.onnx import v21 as op
 
 from tocsin_trainer.methods.direction import directions, directions_graph
 from tocsin_trainer.model.features import STATISTICS
@@ -73,7 +73,7 @@ def encode(xp: Any, weights: Mapping[str, Any], x: Any) -> Any:
 def _patches(statistics: int, tags: int) -> NDArray[np.int64]:
     """What a filter sees as it slides along the tags: a channel for each statistic."""
     neighbours = (np.arange(tags)[:, None] + np.arange(FILTER_TAGS) - FILTER_TAGS // 2) % tags
-    return (neighbours[:, :, None] + tags * np.arange(statistics)).astype(np.int64).ravel()
+    return np.asarray(neighbours[:, :, None] + tags * np.arange(statistics), np.int64).ravel()
 
 
 def initial_weights(kind: str, tags: int, classes: int, seed: int) -> Weights:
