@@ -32,7 +32,7 @@ _CLOCK = (
     r"(?:[:.](?<second>[0-5]\d|60)(?:[.,:](?<fraction>\d+))?)?\s*(?:(?<half>[ap])\.?\s?m\.?)?"
     r"\s*(?<zone>[a-z]{1,5})?\s*(?:(?<sign>[+-])(?<hours>\d{1,2}):?(?<minutes>\d\d)?)?"
     r"(?:\s*[\[(].*|\s+[a-z]+)?$"
-)
+).replace(r"\d", "[0-9]")  # quicker to compile than all of Unicode's digits
 _COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)[T _-]?(\d\d)(\d\d)"
 _CTIME = r"^([A-Za-z]{3} [A-Za-z]{3} +\d+) (\d\d:.*) (\d{4})$"
 # Abbreviations that mean one thing. CST, IST and BST do not, and are left to --timezone.

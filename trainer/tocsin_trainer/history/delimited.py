@@ -18,7 +18,7 @@ from tocsin_trainer.history.options import ReadOptions
 from tocsin_trainer.history.sheet import NotHistoryError, Sheet
 
 MAX_COLUMNS = 20_000
-_HEAD_BYTES, _HEAD_CELLS = 2 << 20, 20_000
+_HEAD_BYTES, _HEAD_CELLS = 2 << 20, 4000
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251"]
 
 
@@ -117,7 +117,9 @@ def _parse(
         lines.append(reader.line_num)
         if len(row) > MAX_COLUMNS:
             raise TocsinError(f"{origin}: over {MAX_COLUMNS:,} columns; export fewer tags")
-        if (cells := cells + len(row)) > _HEAD_CELLS and len(rows) > 30:
+        # Lists of tags above the header are mostly words, and do not count.
+        cells += sum(cell[-1:].isdigit() for cell in row)
+        if cells > _HEAD_CELLS and len(rows) > 30:
             break
     if not any(cell.strip() for row in rows for cell in row):
         raise NotHistoryError(f"{origin}: the file is empty; export it again")

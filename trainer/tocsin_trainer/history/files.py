@@ -19,8 +19,8 @@ from tocsin_trainer.history.options import ReadOptions
 from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet, clean, listed
 
 UNPACKED_BYTES = 4 << 30
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_TABLES = (".csv", ".tsv", ".txt", ".dat", ".parquet", ".pq", *_WORKBOOKS)
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_TABLES = (".csv", ".tsv", ".txt", ".dat", ".parquet", ".pq", *WORKBOOKS)
 
 Loader = Callable[[], Sheet]
 

@@ -121,7 +121,7 @@ def _label_column(columns: list[Column], sheet: Sheet, reading: Reading) -> Colu
 
 def _said(column: Column, most: int = 2) -> list[str]:
     """Its distinct cells, or none if they are too many, or too fine, to be labels."""
-    said = column.text().drop_nulls().unique()
+    said = column.distinct()
     return [] if len(said) > most or said.str.contains(r"^-?\d*\.\d*[1-9]").any() else list(said)
 
 

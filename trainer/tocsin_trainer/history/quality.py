@@ -15,7 +15,7 @@ _BAD = r"^(bad|uncertain|questionable|doubtful|invalid|schlecht|mauvais)"
 
 def is_quality(column: Column) -> bool:
     """Whether its content is a quality beyond doubt: `Pump status` may well be a tag."""
-    said = column.text().drop_nulls().str.to_lowercase().unique()
+    said = column.distinct().str.to_lowercase()
     if len(said) > 20:
         return False
     codes = said.cast(pl.Int64, strict=False)
@@ -28,8 +28,7 @@ def is_quality(column: Column) -> bool:
 
 def untrusted(column: Column, origin: str, notes: list[str]) -> NDArray[np.bool_]:
     """The rows whose quality is not good. An empty cell says nothing against a value."""
-    text = column.text()
-    said = text.drop_nulls().unique()
+    said = column.distinct()
     words = said.str.normalize("NFKC").str.to_lowercase()
     codes = pl.Series([_code(word) for word in words], dtype=pl.Int64)
     if words.str.contains(_GOOD).any():
@@ -48,14 +47,17 @@ def untrusted(column: Column, origin: str, notes: list[str]) -> NDArray[np.bool_
         good = codes == 1
     else:
         # Some systems write 0 for good, some 1, 100 or nothing. Most samples are good.
-        usual = text.mode().sort()[0]
+        usual = column.text().mode().sort()[0]
         good = said.eq_missing(usual)
         if not good.all():
             notes.append(
                 f"{origin}: in {column.name!r}, {usual or 'an empty cell'} was taken as good "
                 "because it is commonest; --ignore that column to keep all values"
             )
-    return text.is_in(said.filter(~good.fill_null(False)).implode()).fill_null(False).to_numpy()
+    bad = said.filter(~good.fill_null(False))
+    if bad.is_empty():
+        return np.zeros(len(column.cells), bool)
+    return column.text().is_in(bad.implode()).fill_null(False).to_numpy()
 
 
 def _code(word: str) -> int | None:

@@ -55,6 +55,11 @@ class Column:
         words = words.with_columns(row=rows.search_sorted(words["row"]))
         return Column(self.name, self.cells.gather(rows), words)
 
+    def distinct(self) -> pl.Series:
+        """What its cells say, each once."""
+        said = Column(self.name, self.cells.unique()).text()
+        return pl.concat([said, self.words["word"]]).drop_nulls().unique()
+
     def text(self, rows: int | None = None) -> pl.Series:
         """The cells, or the first `rows` of them, as stripped text with null for nothing."""
         cells = self.cells[:rows]

@@ -1,6 +1,7 @@
 """From a column to moments: date order, spreadsheet serials, epochs and elapsed time."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +15,11 @@ from tocsin_trainer.history.sheet import Column, Sheet
 
 _SERIAL_1970 = 25_569
 _ELAPSED = {"ms": 1, "s": 1000, "mi": 60_000, "h": 3_600_000}
+
+
+Span = tuple[int, int]
+Place = Callable[[int], str]
+"""Says where a row is, for an error."""
 
 
 class AmbiguousDateError(TocsinError):
@@ -30,7 +36,7 @@ class Moments:
     """False if they count from an unknown start."""
 
     @property
-    def span(self) -> tuple[int, int]:
+    def span(self) -> Span:
         known = self.wall.drop_nulls().to_numpy()
         return (int(known.min()), int(known.max())) if len(known) else (0, 0)
 
@@ -99,7 +105,7 @@ class Calendar:
     options: ReadOptions
     orders: set[str] = field(default_factory=set)
 
-    def read(self, column: Column, sheet: Sheet, near: tuple[int, int] | None = None) -> Moments:
+    def read(self, column: Column, sheet: Sheet, near: Span | None = None) -> Moments:
         """`near` is a span that these times are known to belong to."""
         cells = column.cells
         if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone:
@@ -121,7 +127,18 @@ class Calendar:
             return replace(moments, offset=offset)
         return moments
 
-    def _from_text(self, column: Column, sheet: Sheet, near: tuple[int, int] | None) -> Moments:
+    def _from_text(self, column: Column, sheet: Sheet, near: Span | None) -> Moments:
+        """A long export gives each time once for every tag, but it is parsed only once."""
+        rows = column.cells.arg_unique()
+        if 2 * len(rows) > len(column.cells) or len(column.words):
+            return self._parse(column, sheet.at, near)
+        once = column.pick(rows)
+        moments = self._parse(once, lambda row: sheet.at(rows[row]), near)
+        index = column.cells.replace_strict(once.cells, pl.int_range(len(rows), eager=True))
+        offset = None if moments.offset is None else moments.offset.gather(index)
+        return Moments(moments.wall.gather(index), offset, moments.dated)
+
+    def _parse(self, column: Column, at: Place, near: Span | None) -> Moments:
         text = column.text()
         day_texts, clock_texts = dates.split(text)
         distinct = clock_texts.drop_nulls().unique()
@@ -129,21 +146,19 @@ class Calendar:
         foreign = clocks.filter(pl.col("zone").is_not_null() & pl.col("offset").is_null())
         if len(foreign) and not self.options.timezone:
             raise TocsinError(
-                f"{sheet.origin}: the zone {foreign['zone'][0].upper()!r} may stand for several; "
+                f"{at(0)}: the zone {foreign['zone'][0].upper()!r} may stand for several; "
                 "give --timezone, such as America/Chicago"
             )
         since_midnight = clock_texts.replace_strict(distinct, clocks["ms"], default=None)
         if holds_clock_only(column):
             return Moments(since_midnight, dated=False)
-        days = self._midnights(day_texts, sheet, near)
+        days = self._midnights(day_texts, at, near)
         wall = day_texts.replace_strict(days, default=None, return_dtype=pl.Int64) + since_midnight
         if clocks["offset"].is_null().all():
             return Moments(wall)
         return Moments(wall, clock_texts.replace_strict(distinct, clocks["offset"], default=None))
 
-    def _midnights(
-        self, texts: pl.Series, sheet: Sheet, near: tuple[int, int] | None
-    ) -> dict[str, int]:
+    def _midnights(self, texts: pl.Series, at: Place, near: Span | None) -> dict[str, int]:
         read = {
             text: dates.readings(text) for text in texts.drop_nulls().unique(maintain_order=True)
         }
@@ -155,7 +170,7 @@ class Calendar:
         }
 
         def place(text: str) -> str:
-            return f"{sheet.at(texts.index_of(text) or 0)}: {text!r}"
+            return f"{at(texts.index_of(text) or 0)}: {text!r}"
 
         given: str | None = self.options.date_order
         if not fits or (given and given not in fits):

@@ -7,6 +7,8 @@ import polars as pl
 
 from tocsin_agent.core.history import Times
 from tocsin_agent.files import FORMULA, replacing
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history.files import WORKBOOKS
 from tocsin_trainer.history.labels import Event
 from tocsin_trainer.history.table import Table
 
@@ -17,6 +19,8 @@ def moments(name: str, times: Times | Sequence[int]) -> pl.Series:
 
 def write_frame(path: Path, frame: pl.DataFrame) -> None:
     """Parquet if the name ends so, else CSV with ISO times and with text kept as text."""
+    if path.suffix.lower() in WORKBOOKS:
+        raise TocsinError(f"{path}: workbooks are not written; name it .csv, which Excel opens")
     with replacing(path) as file:
         if path.suffix.lower() == ".parquet":
             frame.write_parquet(file)
@@ -28,7 +32,8 @@ def write_frame(path: Path, frame: pl.DataFrame) -> None:
 
 def write_table(path: Path, table: Table) -> None:
     """`time`, the tags with NaN where they are bad, and `label` if any row has one."""
-    columns = [moments("time", table.rows.times), *map(pl.Series, table.tags, table.rows.values.T)]
+    tags = (f"{tag} (tag)" if tag in ("time", "label") else tag for tag in table.tags)
+    columns = [moments("time", table.rows.times), *map(pl.Series, tags, table.rows.values.T)]
     if table.labelled:
         columns.append(table.label_names())
     write_frame(path, pl.DataFrame(columns))

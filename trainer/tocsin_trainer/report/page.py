@@ -14,6 +14,7 @@ from tocsin_trainer.history import History
 from tocsin_trainer.replay import Replay
 from tocsin_trainer.report import timeline, trends, wording
 from tocsin_trainer.report.summary import all_cautions, headlines
+from tocsin_trainer.scoring.matching import right_name
 from tocsin_trainer.scoring.records import NOT_JUDGED, Alarm, FaultEvent, Score
 
 LISTED_EVENTS, LISTED_ALARMS, TRENDED_ALARMS = 500, 300, 100
@@ -91,7 +92,7 @@ def _confusion(score: Score) -> Confusion:
         return {NORMAL: 0, UNKNOWN: 2, NOT_JUDGED: 3}.get(name, 1), name
 
     def kind(label: str, shown: str) -> str:
-        right = label if label not in score.faults or score.faults[label].known else UNKNOWN
+        right = right_name(label, shown, label not in score.faults or score.faults[label].known)
         return "unjudged" if shown == NOT_JUDGED else "right" if shown == right else "wrong"
 
     columns = sorted({name for row in score.confusion.values() for name in row}, key=order)

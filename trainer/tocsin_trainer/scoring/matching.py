@@ -9,6 +9,13 @@ from tocsin_trainer.replay import Replay
 from tocsin_trainer.scoring.records import NOT_JUDGED, Alarm, Chance, FaultEvent, Result, Verdict
 
 
+def right_name(label: str, shown: str, learned: bool) -> str:
+    """Any alarm is right where the label does not say which fault it was."""
+    if label in (UNKNOWN, FLAGGED) and shown not in (NORMAL, NOT_JUDGED):
+        return shown
+    return label if learned else UNKNOWN
+
+
 class Matcher:
     """Pairs labelled events with alarms. Ask for every event before the alarms."""
 
@@ -26,11 +33,7 @@ class Matcher:
         self.used_early = False
 
     def right_name(self, label: str, shown: str) -> str:
-        """Any alarm is right where the label does not say which fault it was."""
-        if label in self.classes:
-            return label
-        unnamed = label in (UNKNOWN, FLAGGED)
-        return shown if unnamed and shown not in (NORMAL, NOT_JUDGED) else UNKNOWN
+        return right_name(label, shown, label in self.classes)
 
     def event(self, fault: str, rows: slice) -> FaultEvent:
         start, end = self.times[[rows.start, rows.stop - 1]].tolist()
