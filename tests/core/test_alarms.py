@@ -85,6 +85,10 @@ def test_rows_that_only_repeat_do_not_clear_an_alarm():
     assert shown(replay("..bb.====.")) == "w..BBBBBB."
 
 
+def test_a_plant_that_is_steady_and_abnormal_from_the_start_alarms_after_a_minute():
+    assert shown(replay("b======", period=20_000)) == "w....BB"
+
+
 def test_the_first_row_judged_after_a_gap_clears_and_a_fault_there_is_a_new_alarm():
     steps = replay("..bb bbb")
     assert shown(steps) == "w..B?w.B"

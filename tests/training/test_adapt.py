@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tests.training.rig import TAGS, calm, faulty, history, named, one_run, raised, table
+from tests.training.rig import TAGS, calm, faulty, history, named, raised, table
 from tocsin_agent.models.model import load_model
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.model import memory
@@ -44,7 +44,7 @@ def test_false_alarms_labelled_normal_are_not_raised_again(first, out):
 
     assert raised(first, warmer(99))
     adapt(first, table(warmer(5)), out)
-    assert raised(out, one_run(calm(200, 99), warmer(99))) == []
+    assert raised(out, calm(200, 99), warmer(99)) == []
 
 
 def test_transfer_is_compared_with_doing_without(first, out):

@@ -1,5 +1,7 @@
 """Histories as plants really have them."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -47,7 +49,7 @@ def test_labels_on_the_faults_alone_will_do_even_if_late_and_short(out):
 def awkward(run, seed):
     values, labels = run
     random, rows = np.random.default_rng(seed), len(labels)
-    extra = np.zeros((rows, 6)) + [50, 0, 0, 0, 0, np.nan]
+    extra = np.tile([50, 0, 0, 0, 0, np.nan], (rows, 1))
     extra[:, 2] = np.cumsum(random.random(rows) < 0.02) % 2
     extra[:, 3] = np.repeat(values[::20, 0] + random.normal(size=-(-rows // 20)), 20)[:rows]
     extra[:, 4] = np.where(random.random(rows) < 0.4, np.nan, values[:, 1] + random.random(rows))
@@ -102,7 +104,7 @@ def changeover(old, new, seed, rows=20):
 
 def campaign(grades, seed, rows=400):
     parts = [calm(rows, seed, grades[0])]
-    for number, (old, new) in enumerate(zip(grades, grades[1:], strict=False), 1):
+    for number, (old, new) in enumerate(pairwise(grades), 1):
         parts += [changeover(old, new, seed + number), calm(rows, seed + number, new)]
     return one_run(*parts)
 

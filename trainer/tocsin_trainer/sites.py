@@ -55,7 +55,7 @@ def write_shared(
         envelopes=merge_envelopes([(site.classes, site.envelopes) for site in sites], classes),
         namer=dict(namer.arrays()) if namer else {},
     )
-    return export(out, memory, namer, validation=validation)
+    return export(out, memory, [namer] if namer else [], validation=validation)
 
 
 def _merge(faults: Sequence[KnownFault]) -> KnownFault:

@@ -8,16 +8,16 @@ Each judged row is abnormal (with the name of a fault), calm, or in the dead ban
     on      calm, for the name's off_delay                 off
     any     a row that is not judged                       no change; the counts start again
 
-A row that only repeats the one before may be all that a dying source leaves, so it neither starts
-an alarm nor ends one. An alarm that follows another within a minute stays on for a minute, so that
-a unit never raises three in one.
+A row that only repeats the one before may be all that a dying source leaves, so it does not end an
+alarm, and starts one only after a minute. An alarm that follows another within a minute stays on
+for a minute, so that a unit never raises three in one.
 """
 
 from msgspec import Struct
 
 from tocsin_schemas.card import Delays
 
-CHATTER = 60_000
+CHATTER = STEADY = 60_000
 
 
 class Alarm(Struct):
@@ -27,6 +27,7 @@ class Alarm(Struct):
     raised_at: int = 0
     held_until: int = 0
     abnormal_rows: int = 0
+    abnormal_since: int | None = None
     calm_rows: int = 0
     rival: str = ""
     rival_rows: int = 0
@@ -34,7 +35,10 @@ class Alarm(Struct):
     def abnormal(self, time: int, fault: str, delays: Delays, fresh: bool) -> None:
         """`delays` are those of `fault`."""
         self.calm_rows = 0
-        self.abnormal_rows += fresh or self.abnormal_rows > 0
+        if self.abnormal_since is None:
+            self.abnormal_since = time
+        steady = abs(time - self.abnormal_since) >= STEADY
+        self.abnormal_rows += fresh or steady or self.abnormal_rows > 0
         self.rival_rows = self.rival_rows + 1 if fault == self.rival else 1
         self.rival = fault
         if self.fault:
@@ -49,6 +53,7 @@ class Alarm(Struct):
     def calm(self, time: int, delays: Delays, fresh: bool) -> None:
         """`delays` are those of the alarm's own name."""
         self.abnormal_rows = self.rival_rows = 0
+        self.abnormal_since = None
         self.calm_rows += 1
         held = self.raised_at <= time < self.held_until
         if self.calm_rows >= delays.off_delay and fresh and not held:
@@ -57,6 +62,7 @@ class Alarm(Struct):
     def interrupt(self) -> None:
         """A row was in the dead band, or could not be judged."""
         self.abnormal_rows = self.calm_rows = self.rival_rows = 0
+        self.abnormal_since = None
 
     def end(self) -> None:
         self.interrupt()

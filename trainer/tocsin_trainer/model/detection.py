@@ -263,12 +263,13 @@ def _matched(
 
 
 def _lookalikes(output: Floats, fault: KnownFault) -> Flags:
-    """Rows labelled normal that stand far out, just as a frequent fault does.
+    """Rows labelled normal that stand far out, just as a brief and frequent fault does.
 
     Whoever logs dozens of events misses a few, and one missed would put the limit above the rest.
     Training lists them, for the user to check.
     """
-    most, reach = fault.occurrences // _LOGGED_PER_MISSED, math.ceil(fault.duration) + 1
+    most = fault.occurrences // _LOGGED_PER_MISSED if fault.duration < _BRIEF_ROWS else 0
+    reach = math.ceil(fault.duration) + 1
     tops = output[peaks(output, most + 1, reach)]
     return _around_peaks(output, int((tops > 2 * abs(tops[-1])).sum()), reach)
 

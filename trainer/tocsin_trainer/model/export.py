@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,14 +45,14 @@ class Probes(NamedTuple):
 def export(
     out: Path,
     memory: Memory,
-    namer: Namer | None,
+    namers: Sequence[Namer],
     *,
     validation: dict[str, Any],
     probes: Probes | None = None,
     parent: str | None = None,
 ) -> cards.Card:
     """A memory with examples goes beside the model; one without rides inside it."""
-    proto = model_graph(memory, namer)
+    proto = model_graph(memory, namers)
     session = open_session(proto.SerializeToString())
 
     def run(windows: Floats, conditions: Indices) -> Outputs:
@@ -62,7 +63,7 @@ def export(
         (hidden,) = session.run(
             [CHANGEOVER], {"window": each.windows, "condition": each.conditions}
         )
-        agrees = _agreement(run(each.windows, each.conditions), each, memory, namer)
+        agrees = _agreement(run(each.windows, each.conditions), each, memory, namers)
         _require(out, agrees | (hidden.ravel() > 0))  # the fit leaves changeovers out
     del proto.graph.output[-1]
     shown = synthetic.windows[:3]
@@ -137,15 +138,16 @@ def _synthetic(memory: Memory) -> Probes:
     return Probes(windows, conditions, np.stack(features))
 
 
-def _agreement(said: Outputs, probes: Probes, memory: Memory, namer: Namer | None) -> Flags:
+def _agreement(said: Outputs, probes: Probes, memory: Memory, namers: Sequence[Namer]) -> Flags:
     abnormality = np.empty(len(probes.features))
     for index, each in enumerate(memory.conditions):
         if (own := probes.conditions == index).any():
             abnormality[own] = each.detectors.abnormality(probes.features[own])
     agrees = np.isclose(said.abnormality, abnormality, _TOLERANCE, _TOLERANCE)
-    if namer is not None:
+    if namers:
         flat = probes.features.reshape(len(agrees), -1)
-        scores = namer.scores(flat)
+        apart = np.isin(probes.conditions, memory.apart)[:, None]
+        scores = np.where(apart, namers[-1].scores(flat), namers[0].scores(flat))
         strange = memory.envelopes.novelty(
             flat, scores[:, 1:].argmax(axis=1) + 1, probes.conditions
         )

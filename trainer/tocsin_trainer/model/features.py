@@ -28,6 +28,7 @@ from tocsin_trainer.model.tensors import (
     ints,
     largest,
     part,
+    smallest,
     square,
     total,
 )
@@ -191,7 +192,7 @@ def _after_recovery(swell_energy: Var, local_energy: Var, loudness: Var, firsts:
     upset = op.and_(op.greater(noise, floats(_LOUD)), op.less(at, last_calm))
     last_upset = largest(op.where(upset, at, never), 1, keep=True)
     recovered = op.where(op.and_(calm, op.greater(at, last_upset)), at, last_calm)
-    first_calm = op.neg(largest(op.neg(recovered), 1, keep=True))
+    first_calm = smallest(recovered, 1, keep=True)
     return op.where(op.less(last_upset, floats(0)), floats(0), first_calm)
 
 

@@ -1,5 +1,7 @@
 """The whole model as one ONNX graph."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 import spox.opset.ai.onnx.v21 as op
@@ -26,8 +28,8 @@ CHANGEOVER = "changeover"
 """A last output, for checking: above 0 where a changeover hides some of the window."""
 
 
-def model_graph(memory: Memory, namer: Namer | None) -> onnx.ModelProto:
-    """With no namer, every fault is `unknown`."""
+def model_graph(memory: Memory, namers: Sequence[Namer]) -> onnx.ModelProto:
+    """A second namer serves `memory.apart`. With none, every fault is `unknown`."""
     normals, tags, rows = memory.normals, len(memory.tags), memory.window
     window = float_input("batch", rows + LAGS, tags)
     given = argument(Tensor(np.int64, ("batch",)))
@@ -48,12 +50,17 @@ def model_graph(memory: Memory, namer: Namer | None) -> onnx.ModelProto:
     features = features_graph(sums.sums, sums.fills, scaling)
     detectors = [each.detectors for each in memory.conditions]
     abnormality, contribution = detection_graph(features, detectors, condition)
-    if namer is None:
+    if not namers:
         probabilities = op.gather(floats([[1]]), op.mul(given, ints(0)))
         novelty = abnormality
     else:
         flat = op.reshape(features, ints([0, len(STATISTICS) * tags]))
-        scores = op.reshape(namer.graph(flat), ints([0, len(memory.classes)]))
+        scores, *second = (
+            op.reshape(each.graph(flat), ints([0, len(memory.classes)])) for each in namers
+        )
+        if second:
+            apart = op.const(np.isin(range(len(normals)), memory.apart)[:, None])
+            scores = op.where(op.gather(apart, condition), second[0], scores)
         probabilities = op.softmax(scores, axis=1)
         named = op.add(op.arg_max(part(scores, 1), axis=1, keepdims=False), ints(1))
         novelty = novelty_graph(flat, memory.envelopes, named, condition)

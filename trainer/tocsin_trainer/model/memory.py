@@ -68,6 +68,8 @@ class Memory(Struct, frozen=True, kw_only=True):
     faults: tuple[KnownFault, ...]
     envelopes: Envelopes
     examples: Remembered | None = None
+    apart: tuple[int, ...] = ()
+    """Conditions whose faults look unlike the others', and have a namer of their own."""
     namer: dict[str, NDArray[Any]] = {}
 
     @property

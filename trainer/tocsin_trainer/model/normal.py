@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tocsin_trainer.model.features import (
     LAGS,
     MEAN_COUNT,
+    SHORT,
     STATISTICS,
     Scaling,
     Signals,
@@ -39,6 +40,12 @@ class Normal(Struct, frozen=True):
     """The tags that are neither constant nor absent."""
     rows: int
     """How many rows stand behind `scaling`, borrowed ones included."""
+
+    @property
+    def noise(self) -> Floats:
+        """Each moving tag's usual step from row to row, in its own units."""
+        energy = self.scaling.typical[STATISTICS.index(("step energy", SHORT)) - MEAN_COUNT]
+        return np.asarray(np.sqrt(energy) / np.where(self.moving, self.signals.gain[0], 1))
 
     def features(self, run: Floats, at: Indices) -> Floats:
         """`[len(at), statistics, tags]` for these rows of one run."""

@@ -21,7 +21,7 @@ THRESHOLD = 1.0
 
 _NOISE = 3.0
 _LEAST, _SEEN_ONCE, _MOST = 0.27, 0.55, 0.75
-_PER_UNLIKENESS = 4.0
+_PER_UNLIKENESS = 4.5
 _FOLDS = 5
 _COVERED = 0.85
 _STEADY, _SIGN_SETTLED_BY = 0.3, 5
@@ -69,12 +69,12 @@ def fit_envelopes(examples: Examples, occurrences: Indices, normals: Sequence[No
 def _carried(one: Normal, other: Normal) -> float:
     """What a fault is allowed in a condition that has not seen it.
 
-    Patterns are in deviations, so they change as much as the tags' deviations do.
+    Patterns are in deviations, so they change as much as the tags' noise does.
     """
     both = one.moving & other.moving
     if not both.any():
         return _MOST
-    ratios = np.log(one.signals.gain[0, both] / other.signals.gain[0, both])
+    ratios = np.log(one.noise[both] / other.noise[both])
     unlike = np.quantile(np.abs(ratios - np.median(ratios)), 0.9)
     return float(np.clip(_PER_UNLIKENESS * unlike, _LEAST, _MOST))
 

@@ -18,6 +18,7 @@ from tocsin_trainer.model.tensors import (
     ints,
     largest,
     part,
+    smallest,
     square,
     total,
 )
@@ -52,14 +53,23 @@ def recognise(rows: Floats, normals: Sequence[Normal]) -> Indices:
 
 
 def recognition_graph(window: Var, normals: Sequence[Normal]) -> Var:
-    """As `recognise`, over the last few rows."""
+    """As `recognise`, over the last few rows. If they fit nothing, it leans to the earlier ones."""
     means, gains, widths = _scales(normals)
-    recent = op.unsqueeze(part(window, -_RECENT_ROWS), ints([2]))
-    level = op.min([op.abs(op.mul(op.sub(recent, floats(means)), floats(gains))), floats(1e6)])
-    surprise = op.log(op.add(op.div(square(level), floats(3)), floats(1)))
-    cost = op.add(op.mul(surprise, floats(2)), floats(widths))
-    known = op.where(op.isnan(recent), floats(0), cost)
-    return op.arg_min(total(known, 1, 3), axis=1, keepdims=False)
+    ages = [normals[0].window * eighths // 8 for eighths in (8, 5, 3, 2)]
+    rows = op.gather(window, ints([-age for age in (*ages, *range(_RECENT_ROWS, 0, -1))]), axis=1)
+    rows = op.unsqueeze(rows, ints([2]))
+    level = op.min([op.abs(op.mul(op.sub(rows, floats(means)), floats(gains))), floats(1e6)])
+    surprise = op.mul(op.log(op.add(op.div(square(level), floats(3)), floats(1))), floats(2))
+    surprise = total(op.where(op.isnan(rows), floats(0), surprise), 3)
+    cost = op.add(surprise, total(op.where(op.isnan(rows), floats(0), floats(widths)), 3))
+    earlier, recent, misfit = (
+        op.reduce_mean(each, ints([1]), keepdims=False)
+        for each in (part(cost, 0, len(ages)), part(cost, len(ages)), part(surprise, len(ages)))
+    )
+    chance = 4 * means.shape[1] ** 0.5 + 4
+    lost = op.greater(smallest(misfit, 1, keep=True), floats(means.shape[1] / 2 + chance / 2))
+    leaning = op.min([op.sub(earlier, smallest(earlier, 1, keep=True)), floats(chance)])
+    return op.arg_min(op.add(recent, op.mul(leaning, as_float(lost))), axis=1, keepdims=False)
 
 
 def changeover_graph(

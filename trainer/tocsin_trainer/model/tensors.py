@@ -44,6 +44,10 @@ def largest(x: Var, *axes: int, keep: bool = False) -> Var:
     return op.reduce_max(x, ints(axes), keepdims=keep)
 
 
+def smallest(x: Var, *axes: int, keep: bool = False) -> Var:
+    return op.reduce_min(x, ints(axes), keepdims=keep)
+
+
 def length(x: Var, axis: int, keep: bool = False) -> Var:
     return op.sqrt(total(square(x), axis, keep=keep))
 

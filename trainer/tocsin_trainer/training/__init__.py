@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -15,7 +14,7 @@ from tocsin_trainer.history import Table
 from tocsin_trainer.model.export import export
 from tocsin_trainer.model.memory import Memory, load_memory
 from tocsin_trainer.training.account import account
-from tocsin_trainer.training.naming import fit_namer
+from tocsin_trainer.training.naming import Naming, fit_namers
 from tocsin_trainer.training.selection import looking_ahead
 from tocsin_trainer.training.settings import Outcome, Settings
 from tocsin_trainer.training.study import study
@@ -65,15 +64,17 @@ def _learn(
     if settings.warn_ahead:
         table = looking_ahead(table, settings.warn_ahead)
     found = study(table, settings, parent)
-    memory, namer = found.memory, None
-    figures: dict[str, Any] = {}
+    memory, naming = found.memory, Naming((), (), {})
     if memory.faults:
         settings.progress("Learning to name the faults")
         before = parent and methods.Parent(parent.method, parent.classes, parent.namer)
         fit = methods.find(memory.method)
-        namer, figures = fit_namer(fit, found.examples, before, settings.seed)
-        memory = structs.replace(memory, namer=dict(namer.arrays()))
-    validation, notes = account(found, figures, table, settings, parent)
+        apart = parent.apart if parent else ()
+        naming = fit_namers(fit, found.examples, before, apart, settings.seed)
+        memory = structs.replace(memory, namer=dict(naming.namers[0].arrays()), apart=naming.apart)
+    validation, notes = account(found, naming.figures, table, settings, parent)
     settings.progress("Writing and checking the model")
-    card = export(out, memory, namer, validation=validation, probes=found.probes, parent=parent_id)
+    card = export(
+        out, memory, naming.namers, validation=validation, probes=found.probes, parent=parent_id
+    )
     return Outcome(card, tuple(notes))

@@ -77,9 +77,9 @@ def _condition(
     rate = len(rows) * WEEK / table.period / len(described.held_out)
     if rate > budget and (times := table.rows.times[rows[rows >= 0]].tolist()):
         notes.append(
-            f"{len(rows)} moments labelled normal look just like a fault, and were taken for missed "
-            f"labels: {', '.join(map(iso, times[:_TIMES_SHOWN]))}. If they were normal, expect "
-            f"{rate:.1f} false alarms a week, which is over the budget."
+            f"{len(rows)} moments labelled normal look just like a fault, and were taken for "
+            f"missed labels: {', '.join(map(iso, times[:_TIMES_SHOWN]))}. If they were "
+            f"normal, expect {rate:.1f} false alarms a week, which is over the budget."
         )
     return {"normal_hours": hours, "held_out_alarms_a_week": rate}
 

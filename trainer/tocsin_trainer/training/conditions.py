@@ -30,7 +30,7 @@ _FITTED_VALUES = 600_000
 """Rows times tags that a normal is fitted on. Any further rows only test its limits."""
 _KEPT_VALUES = 320_000
 _BLOCK_ROWS = 500
-_SAME_IF_ABNORMAL_BELOW, _NEAR = 0.25, 4.0
+_SAME_IF_ABNORMAL_BELOW, _NEAR, _TIGHTER = 0.25, 4.0, 0.1
 
 
 @dataclass
@@ -120,7 +120,11 @@ def _match(
     if not len(nearest.kept) and len(at) >= FEWEST_NORMAL_ROWS:
         return None  # another site's, of which no rows are here to add to
     signals = nearest.normal.signals
-    shift = np.nan_to_num((robust(series[at])[0] - signals.mean) * signals.gain)
+    centre, deviation = robust(series[at])
+    tighter = (deviation * signals.gain < _TIGHTER).any()
+    if tighter and len(at) >= 3 * FEWEST_NORMAL_ROWS:
+        return None  # one setting within a wide normal: on its own it shows fainter faults
+    shift = np.nan_to_num((centre - signals.mean) * signals.gain)
     if np.abs(shift).max() < _NEAR:
         return index  # too close to be told apart row by row
     abnormal = nearest.detectors.abnormality(nearest.normal.features(series, at)) > THRESHOLD

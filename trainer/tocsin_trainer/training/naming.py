@@ -1,6 +1,7 @@
 """Fits the namer, measures it on examples that it did not see, and judges whether transfer pays."""
 
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,30 +40,40 @@ def share_right(names: Indices, examples: Examples, chosen: Flags) -> dict[str, 
     }
 
 
-def fit_namer(
-    fit: Fit, examples: Examples, parent: Parent | None, seed: int
-) -> tuple[Namer, dict[str, Any]]:
-    """The namer and its figures. It borrows from other conditions unless that does harm."""
-    namer = fit(examples, parent, seed)
-    labelled = examples.labelled
-    names = held_out_names(fit, namer, examples, parent, seed)
-    everything = np.ones(len(names), np.bool_)
-    figures: dict[str, Any] = {"named": share_right(names, labelled, everything)}
-    renewed = np.unique(examples.labels[examples.fresh & (examples.labels > 0)])
-    here = np.isin(examples.conditions, examples.conditions[examples.fresh])
-    borrowed = np.isin(examples.labels, renewed) & ~here
-    if not borrowed.any():
-        return namer, figures
-    own = examples[~borrowed]
-    alone = fit(own, parent, seed)
-    names_alone = held_out_names(fit, alone, own, parent, seed)
-    with_old, without = (
-        float(np.mean(list(share_right(said, each, each.fresh).values())))
-        for said, each in ((names, labelled), (names_alone, own.labelled))
-    )
-    transfers = without < with_old + _CLEAR_WIN
-    figures["transfer"] = {"with": with_old, "without": without, "used": transfers}
-    if transfers:
-        return namer, figures
-    figures["named"] = share_right(names_alone, own.labelled, everything[: len(names_alone)])
-    return alone, figures
+class Naming(NamedTuple):
+    namers: tuple[Namer, ...]
+    """The common one, then that of the conditions `apart` if there are any."""
+    apart: tuple[int, ...]
+    figures: dict[str, Any]
+
+
+def fit_namers(
+    fit: Fit, examples: Examples, parent: Parent | None, apart: tuple[int, ...], seed: int
+) -> Naming:
+    """The conditions at hand borrow the others' examples, unless that names their faults worse."""
+
+    @cache
+    def family(members: frozenset[int]) -> tuple[Namer, Examples, Indices]:
+        inside = np.isin(examples.conditions, list(members))
+        own = examples[inside | ~np.isin(examples.labels, examples.labels[inside])]
+        namer = fit(own, parent, seed)
+        return namer, own.labelled, held_out_names(fit, namer, own, parent, seed)
+
+    def on_fresh(members: frozenset[int]) -> float:
+        _, own, names = family(members)
+        return float(np.mean(list(share_right(names, own, own.fresh).values())))
+
+    everywhere, aside = frozenset(examples.conditions.tolist()), frozenset(apart)
+    taught = examples.fresh & (examples.labels > 0)
+    here = frozenset(examples.conditions[taught].tolist())
+    lenders = np.isin(examples.conditions, list(everywhere - aside - here))
+    figures: dict[str, Any] = {}
+    if parent and np.isin(examples.labels[lenders], examples.labels[taught]).any():
+        with_old, without = on_fresh(everywhere - aside | here), on_fresh(aside | here)
+        transfers = without < with_old + _CLEAR_WIN
+        figures["transfer"] = {"with": with_old, "without": without, "used": transfers}
+        aside = aside - here if transfers else aside | here
+    families = [family(each) for each in (everywhere - aside, aside) if each]
+    _, own, names = families[-1 if here & aside else 0]
+    figures["named"] = share_right(names, own, own.labels > 0)
+    return Naming(tuple(namer for namer, _, _ in families), tuple(sorted(aside)), figures)

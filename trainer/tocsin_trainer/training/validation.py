@@ -36,7 +36,7 @@ def _faulty(found: Study) -> tuple[Floats, Indices, Indices, Indices]:
 
 
 def heard(found: Study) -> dict[str, float]:
-    """The share of each fault's occurrences that are abnormal. The filters saw them, so it flatters."""
+    """The share of each fault's occurrences that are abnormal. It flatters: the fit saw them."""
     features, labels, conditions, occurrences = _faulty(found)
     loud: Flags = np.zeros(len(labels), np.bool_)
     for index in np.unique(conditions):
