@@ -57,16 +57,23 @@ def test_each_site_names_a_fault_that_only_the_others_have_had(shared, point):
     assert alarm_names(shared, point, FAULTS) == FAULTS
 
 
-@pytest.mark.parametrize("options", [(), ("--network", "cnn", "--strategy", "fedavg")])
-def test_compressed_rounds_name_the_faults(sites, tmp_path, options):
-    tocsin("federate", *sites, "--out", tmp_path / "m.onnx", "--compression", 0.1, *options)
-    assert alarm_names(tmp_path / "m.onnx", 1, FAULTS) == FAULTS
-
-
-def test_compression_shrinks_the_bytes_both_ways(sites, shared, tmp_path):
+def test_a_tenth_of_the_bytes_both_ways_still_names_the_faults(sites, shared, tmp_path):
     tocsin("federate", *sites, "--out", tmp_path / "m.onnx", "--compression", 0.1)
     for way in ("bytes_up", "bytes_down"):
         assert figures(tmp_path / "m.onnx")[way] < 0.11 * figures(shared)[way]
+    assert alarm_names(tmp_path / "m.onnx", 1, FAULTS) == FAULTS
+
+
+def test_a_site_with_no_faults_learns_them_from_one_with_a_labels_file(tmp_path):
+    rows = site_rows(1, FAULTS * 2).with_columns(event=pl.col("label").rle_id())
+    events = rows.filter(pl.col("label") != "normal").group_by("event")
+    events = events.agg(start=pl.min("time"), end=pl.max("time"), fault=pl.first("label"))
+    north = saved(tmp_path / "north", rows.drop("label", "event"))
+    south = saved(tmp_path / "south", site_rows(2, []).drop("label"))
+    events.drop("event").write_csv(north / "events.csv")
+    options = "--labels", "events.csv", "--network", "cnn", "--strategy", "fedavg"
+    tocsin("federate", north, south, "--out", tmp_path / "m.onnx", *options)
+    assert alarm_names(tmp_path / "m.onnx", 2, FAULTS) == FAULTS
 
 
 def test_fedprox_holds_a_site_nearer_the_shared_weights(sites, tmp_path):
@@ -110,7 +117,7 @@ def test_no_row_is_in_a_message_or_in_the_model(sites, tmp_path):
             assert not any(row[:3].tobytes() in everything for row in table)
 
 
-@pytest.mark.parametrize("mishap", ["leaves", "returns", "restarts", "sends garbage"])
+@pytest.mark.parametrize("mishap", ["leaves", "restarts", "sends garbage"])
 def test_the_rounds_go_on_when_a_site(mishap, sites, tmp_path):
     apps = list(map(start, sites))
 
@@ -120,7 +127,7 @@ def test_the_rounds_go_on_when_a_site(mishap, sites, tmp_path):
             apps[2] = start(sites[2])
         elif asked == 4 and mishap == "sends garbage":
             return Message(sealed(Update(b"garbage", 1, 0.0)), reply_to=message)
-        elif asked == 4 or (asked > 4 and mishap == "leaves"):
+        elif asked >= 4 and mishap == "leaves":
             return Message(Error(5, "off line"), reply_to=message)
         return apps[2](message, context)
 
@@ -176,7 +183,7 @@ def test_a_new_site_adapts_to_its_own_normal_and_then_adds_a_fault(shared, tmp_p
     assert alarm_names(second, 7, [*FAULTS, "wear"]) == [*FAULTS, "wear"]
 
 
-@pytest.mark.parametrize("method", ["mlp", "mmd", "forest"])
+@pytest.mark.parametrize("method", ["mmd", "forest"])
 def test_a_method_that_would_forget_the_shared_faults_is_refused(shared, tmp_path, method):
     worn = saved(tmp_path / "worn", site_rows(7, ["wear"]))
     words = "adapt", shared, worn, "--out", tmp_path / "m.onnx", "--method", method

@@ -87,16 +87,19 @@ def local(sites: tuple[Path, ...], out: Path, reading: "ReadOptions", **choices:
     from dataclasses import replace
 
     from tocsin_trainer.federated.coordinator import Choices
-    from tocsin_trainer.federated.roles import run_locally
+    from tocsin_trainer.federated.local import run_locally
 
+    wanted = {site: site / reading.labels for site in sites} if reading.labels else {}
+    labels = {site: path for site, path in wanted.items() if path.is_file()}
+    for site in wanted.keys() - labels:
+        _say(f"Note: {site} has no {reading.labels}.")
     _check_out(out, *sites)
     histories = {}
     for site in sites:
         name = site.resolve().name if site.is_dir() else site.stem
         if name in histories:
             raise TocsinError(f"{site}: two sites are named {name}; give each its own name")
-        labels = reading.labels and site / reading.labels
-        histories[name] = read_data([site], replace(reading, labels=labels))
+        histories[name] = read_data([site], replace(reading, labels=labels.get(site)))
     _report(out, run_locally(histories, Choices(**choices), out, _say))
 
 
@@ -122,12 +125,12 @@ def invite(sites: tuple[str, ...], address: str, out: Path) -> None:
 @_patience
 def serve(keys: Path, out: Path, patience: int, **choices: Any) -> None:
     """Coordinate the invited sites. KEYS is the folder from `invite`."""
-    from tocsin_trainer.federated import invitations, roles
+    from tocsin_trainer.federated import invitations, superlink
     from tocsin_trainer.federated.coordinator import Choices
 
     _check_out(out, keys)
     federation = invitations.read(keys / invitations.COORDINATOR_FILE, invitations.Federation)
-    _report(out, roles.serve(federation, Choices(**choices), out, patience / 1000, _say))
+    _report(out, superlink.serve(federation, Choices(**choices), out, patience / 1000, _say))
 
 
 @federate.command()
@@ -139,11 +142,11 @@ def join(
     invitation: Path, data: tuple[Path, ...], reading: "ReadOptions", out: Path, patience: int
 ) -> None:
     """Take part as one site, and receive the model."""
-    from tocsin_trainer.federated import invitations, roles
+    from tocsin_trainer.federated import invitations, supernode
 
     _check_out(out, invitation, *data, reading.labels)
     keys = invitations.read(invitation, invitations.Invitation)
-    roles.join(keys, read_data(data, reading), out, patience / 1000, _say)
+    supernode.join(keys, read_data(data, reading), out, patience / 1000, _say)
     click.echo(f"Wrote {out}")
 
 

@@ -111,6 +111,11 @@ def flower(
         certificate = files.get("ssl-certfile", "").encode() or None
         try:
             yield Flower(kind, process, log, secret, f"{LOOPBACK}:{port}", certificate)
+        except httpx.HTTPError as error:
+            cause = str(error).partition("\n")[0]
+            raise TocsinError(
+                f"Flower's Super{kind.title()} failed: {cause}; start again"
+            ) from None
         finally:
             try:
                 process.communicate(timeout=10)  # closing its input ends it

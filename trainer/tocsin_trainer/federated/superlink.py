@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
+from pathlib import Path
+from typing import Any
 
 import httpx
 from flwr.app import Message
@@ -19,8 +21,12 @@ from flwr.supercore.protobuf.client import ProtobufCall, ProtobufRequestContext
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.federated.coordinator import Choices, Coordinator
 from tocsin_trainer.federated.invitations import LOOPBACK, Federation
+from tocsin_trainer.federated.messages import Farewell
 from tocsin_trainer.federated.processes import SECRET_HEADER, Flower, beating, flower
+from tocsin_trainer.federated.strategy import Say
 
 # Flower wants an app for every run. This one holds no code: both ends run what is installed.
 _APP = b"""
@@ -29,7 +35,7 @@ name = "tocsin"
 version = "1.0.0"
 [tool.flwr.app]
 publisher = "tocsin"
-components.serverapp = "tocsin_trainer.federated.roles:serve"
+components.serverapp = "tocsin_trainer.federated.superlink:serve"
 components.clientapp = "tocsin_trainer.federated.client:client_app"
 """
 
@@ -79,7 +85,7 @@ class _ShowSecret:
 
 
 @contextmanager
-def superlink(federation: Federation) -> Iterator[tuple[LinkGrid, dict[int, str]]]:
+def _superlink(federation: Federation) -> Iterator[tuple[LinkGrid, dict[int, str]]]:
     """A grid that only invited sites can join, and the site that each node id stands for."""
     host = LOOPBACK if federation.host in (LOOPBACK, "localhost") else "0.0.0.0"
     files = dict.fromkeys(["ssl-certfile", "ssl-ca-certfile"], federation.certificate)
@@ -105,3 +111,28 @@ def superlink(federation: Federation) -> Iterator[tuple[LinkGrid, dict[int, str]
             grid.set_run(run_from_proto(task.run))
             with beating(grid._runtime_client):
                 yield grid, names
+
+
+def serve(
+    federation: Federation, choices: Choices, out: Path, patience: float, say: Say
+) -> dict[str, Any]:
+    with _superlink(federation) as (grid, names):
+        say(f"Waiting at {federation.host}:{federation.port} for {', '.join(names.values())}.")
+        grid.wait_for(len(names), patience)
+        coordinator = Coordinator(grid, names, say, patience)
+        try:
+            sites, refusals = coordinator.survey()
+            for refusal in refusals.values():
+                say(f"Note: {refusal}")
+            coordinator.dismiss({node: Farewell(refusal=why) for node, why in refusals.items()})
+            shared = coordinator.train(sites, choices)
+            shared.write(out)
+        except TocsinError as error:
+            stopped = Farewell(refusal=f"the coordinator stopped: {error}")
+            coordinator.dismiss(dict.fromkeys(names, stopped))
+            raise
+        late = Farewell(refusal="the federation began without this site; join the next one")
+        coordinator.dismiss(
+            dict.fromkeys(names, late) | dict.fromkeys(sites, Farewell(out.read_bytes()))
+        )
+    return shared.figures

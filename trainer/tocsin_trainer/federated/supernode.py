@@ -2,6 +2,7 @@
 
 import ssl
 import time
+from pathlib import Path
 
 import httpx
 from flwr.clientapp import ClientApp
@@ -11,16 +12,20 @@ from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message, push_task_output
 
+from tocsin_agent.files import write_atomically
+from tocsin_agent.models.model import Model
 from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.federated.client import client_app
 from tocsin_trainer.federated.invitations import LOOPBACK, Invitation
 from tocsin_trainer.federated.messages import FAREWELL, TRAIN, Farewell, Order, opened
 from tocsin_trainer.federated.processes import FLEET_PATH, beating, flower
 from tocsin_trainer.federated.strategy import Say
+from tocsin_trainer.history import History
 
 RECONNECT_SECONDS = 120
 
 
-def take_part(invitation: Invitation, app: ClientApp, patience: float, say: Say) -> Farewell:
+def _take_part(invitation: Invitation, app: ClientApp, patience: float, say: Say) -> Farewell:
     """Answers the coordinator's messages until it says farewell."""
     address = f"{invitation.host}:{invitation.port}"
     _wait_for_coordinator(address, invitation.certificate, patience)
@@ -62,3 +67,13 @@ def _wait_for_coordinator(address: str, certificate: str, patience: float) -> No
                     ) from None
             time.sleep(0.5)
     raise TocsinError(f"{address}: no answer ({cause}); start `tocsin federate serve` there")
+
+
+def join(invitation: Invitation, history: History, out: Path, patience: float, say: Say) -> None:
+    app = client_app(invitation.site, history)
+    say(f"Joining {invitation.host}:{invitation.port} as {invitation.site}.")
+    farewell = _take_part(invitation, app, patience, say)
+    if farewell.refusal:
+        raise TocsinError(farewell.refusal)
+    Model(farewell.model, "the coordinator's model")  # it is checked as a gateway would check it
+    write_atomically(out, farewell.model)
