@@ -1,7 +1,6 @@
 """The bulk of a CSV file, at nearly polars' own speed."""
 
 import io
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -44,17 +43,29 @@ class Body:
             batches.clear()
         offset = sum(map(len, batches))
         numeric = pl.col(str(place) for place, wanted in enumerate(self.header.numeric) if wanted)
-        words: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        words = []
         for text in self._batches(pl.String, offset):
             batch = text.with_columns(plain_numbers(numeric, self.decimal))
-            nulls = zip(
-                batch.columns, batch.null_count().row(0), text.null_count().row(0), strict=True
-            )
-            for name in (name for name, now, before in nulls if now > before):
-                words[name].append(Column.of_numbers(name, text[name], batch[name], offset).words)
+            words += self._words(text, batch, offset)
             batches.append(batch)
             offset += len(batch)
-        return self._joined(batches, words)
+        by_column = pl.concat(words).partition_by("column", as_dict=True) if words else {}
+        return self._joined(batches, {key[0]: own for key, own in by_column.items()})
+
+    def _words(self, text: pl.DataFrame, batch: pl.DataFrame, offset: int) -> list[pl.DataFrame]:
+        """The `row`, `column` and `word` of the cells that did not become numbers."""
+        nulls = zip(text.columns, text.null_count().row(0), batch.null_count().row(0), strict=True)
+        columns = [name for name, before, after in nulls if after > before]
+        if not columns:
+            return []
+        count = pl.sum_horizontal(pl.col(columns).is_null())
+        lost = batch.select(count).to_series() > text.select(count).to_series()
+        cells = text.select(columns).with_row_index("row", offset).filter(lost)
+        cells = cells.unpivot(index="row", variable_name="column", value_name="word")
+        word = pl.col("word")
+        cells = cells.filter(word.is_not_null() & plain_numbers(word, self.decimal).is_null())
+        # Stripping also copies the words, so that they do not keep the whole text alive.
+        return [cells.with_columns(word.str.strip_chars()).filter(word != "")]
 
     def _batches(self, numbers: type[pl.DataType], offset: int) -> Iterator[pl.DataFrame]:
         kinds = [numbers if wanted else pl.String for wanted in self.header.numeric]
@@ -83,14 +94,14 @@ class Body:
             )
             return bool(sum(np.count_nonzero(block == ord(".")) for block in blocks) > in_text)
 
-    def _joined(
-        self, batches: list[pl.DataFrame], words: dict[str, list[pl.DataFrame]]
-    ) -> list[Column]:
+    def _joined(self, batches: list[pl.DataFrame], words: dict[str, pl.DataFrame]) -> list[Column]:
         frame = pl.concat(batches)
         batches.clear()
         columns = []
         for place, name in enumerate(self.header.names):
             cells = frame.drop_in_place(str(place)).rechunk()
             odd = words.get(str(place))
-            columns.append(Column(name, cells, pl.concat(odd)) if odd else Column(name, cells))
+            columns.append(
+                Column(name, cells) if odd is None else Column(name, cells, odd.drop("column"))
+            )
         return columns

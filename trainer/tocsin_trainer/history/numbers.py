@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history import vocabulary
-from tocsin_trainer.history.sheet import Column, Sheet
+from tocsin_trainer.history.sheet import Column, Sheet, key
 
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPELLINGS = {
@@ -63,11 +63,17 @@ def read_values(column: Column, sheet: Sheet, *, mixed: bool = False) -> Values:
     if words.is_empty() or empty is None:
         return Values(cells.to_numpy(), empty, words)
     distinct = words["word"].unique(maintain_order=True)
-    meant = _spelt_out(distinct, column, sheet, mixed)
-    found = words["word"].replace_strict(distinct, meant)
     numbers, rows = cells.to_numpy(writable=True), words["row"].to_numpy()
-    numbers[rows], empty[rows] = found.to_numpy(), False
+    empty[rows] = False
+    if not any(map(_may_be_number, distinct)):
+        return Values(numbers, empty, words)
+    found = words["word"].replace_strict(distinct, _spelt_out(distinct, column, sheet, mixed))
+    numbers[rows] = found.to_numpy()
     return Values(numbers, empty, words.filter(found.is_null()))
+
+
+def _may_be_number(word: str) -> bool:
+    return any(map(str.isdigit, word)) or key(word) in vocabulary.SWITCHES
 
 
 def _bare(words: pl.Series) -> pl.Series:

@@ -33,12 +33,11 @@ class Column:
     """In a column of numbers, the few cells that hold something else."""
 
     @classmethod
-    def of_numbers(cls, name: str, text: pl.Series, numbers: pl.Series, offset: int = 0) -> Self:
+    def of_numbers(cls, name: str, text: pl.Series, numbers: pl.Series) -> Self:
         if numbers.null_count() == text.null_count():
             return cls(name, numbers)
         rows = (numbers.is_null() & text.is_not_null()).arg_true()
-        # Stripping copies the words, so that they do not keep the whole text alive.
-        words = pl.DataFrame({"row": rows + offset, "word": text.gather(rows).str.strip_chars()})
+        words = pl.DataFrame({"row": rows, "word": text.gather(rows).str.strip_chars()})
         return cls(name, numbers, words.filter(pl.col("word") != ""))
 
     @cached_property
