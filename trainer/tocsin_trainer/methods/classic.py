@@ -46,9 +46,10 @@ class _Estimator:
         sample = np.zeros((1, self.fitted.n_features_in_), np.float32)
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # skl2onnx's own
             model = to_onnx(self.fitted, sample, options={"zipmap": False}, target_opset=OPSET)
-        _labels, raw = inline(model)(
-            directions_graph(features) if self.directed else features
-        ).values()
+        # skl2onnx declares a column for each class even where there is one for each pair.
+        model.graph.output[1].type.tensor_type.shape.dim[1].Clear()
+        inputs = directions_graph(features) if self.directed else features
+        _labels, raw = inline(model)(inputs).values()
         places = np.eye(self.classes, dtype=np.float32)[self.fitted.classes_]
         placed = op.matmul(self._score_graph(raw), op.const(places))
         return op.add(placed, op.const(ABSENT * (1 - places.sum(axis=0))))
