@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from tocsin_schemas.times import epoch_ms
 from tocsin_trainer.history import History, Table
 from tocsin_trainer.history.sheet import listed
 
+_CHUNK = 8192
 _STEP = {
     "time": pl.Int64,
     "state": pl.String,
@@ -75,15 +77,17 @@ def replay_history(name: str, model: Model, history: History, rules: Rules) -> R
     table = history.grid(tags, card.period_ms, history.max_gap or card.max_gap_ms, classes)
     plant_state = table.rows.values[:, -1] if rules.suppress else None
     rows = table.rows._replace(values=table.rows.values[:, : len(card.tags)])
-    steps = list(backtest(model, rows, rules, plant_state=plant_state))
+    steps = backtest(model, rows, rules, plant_state=plant_state)
     evidence: dict[tuple[str, str], tuple[Evidence, ...]] = {}
-    for event in (event for step in steps for event in step.events if event.evidence):
-        evidence.setdefault((event.alarm_id, event.fault), event.evidence)
+    frames = []
+    while chunk := list(islice(steps, _CHUNK)):
+        *columns, events = zip(*chunk, strict=True)
+        frames.append(pl.DataFrame(map(pl.Series, _STEP, columns, _STEP.values())))
+        for event in chain.from_iterable(events):
+            if event.evidence:
+                evidence.setdefault((event.alarm_id, event.fault), event.evidence)
     is_row = np.insert(np.ones(len(rows.times), bool), rows.starts[1:], False)
-    states = pl.DataFrame(
-        pl.Series(column, [step[at] for step in steps], kind)
-        for at, (column, kind) in enumerate(_STEP.items())
-    ).with_columns(
+    states = pl.concat(frames, rechunk=True).with_columns(
         pl.col("alarm_id", "fault").replace("", None),
         pl.when("alarm").then("confidence"),
         pl.col("abnormality").fill_nan(None),

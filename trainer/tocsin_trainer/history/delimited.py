@@ -24,14 +24,12 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251"]
 
 def read_delimited(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> Sheet:
     """polars reads tidy UTF-8 in place. Anything else is first written out again as that."""
-    with opened(source) as file:
-        head = file.read(_HEAD_BYTES)
-    if not options.encoding and not re.search(rb'\0|\r[^\n]|[,;] +"|="', head[: 1 << 16]):
-        with suppress(UnicodeDecodeError, csv.Error, pl.exceptions.PolarsError):
-            text = _whole_lines(head).decode("utf-8-sig")
-            if (separator := _separator(text)) != " ":
-                return _parse(source, text, separator, origin, title, options)
-    text = _decode(source.read_bytes() if isinstance(source, Path) else source, origin, options)
+    if not options.encoding and (sheet := _if_tidy(source, origin, title, options)):
+        return sheet
+    data = _decode(source.read_bytes() if isinstance(source, Path) else source, origin, options)
+    if sheet := _if_tidy(data, origin, title, options):
+        return sheet
+    text = data.decode()
     try:
         separator = _separator(text[:_HEAD_BYTES])
         if separator == " ":
@@ -45,18 +43,29 @@ def read_delimited(source: Path | bytes, origin: str, title: str, options: ReadO
         raise TocsinError(f"{origin}: not a table ({cause}); export it again as CSV") from None
 
 
+def _if_tidy(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> Sheet | None:
+    with opened(source) as file:
+        head = file.read(_HEAD_BYTES)
+    if not re.search(rb'\0|\r[^\n]|[,;] +"|="', head[: 1 << 16]):
+        with suppress(UnicodeDecodeError, csv.Error, pl.exceptions.PolarsError):
+            text = _whole_lines(head).decode("utf-8-sig")
+            if (separator := _separator(text)) != " ":
+                return _parse(source, text, separator, origin, title, options)
+    return None
+
+
 def _whole_lines(head: bytes) -> bytes:
     return head if len(head) < _HEAD_BYTES else head[: head.rfind(b"\n") + 1]
 
 
-def _decode(data: bytes, origin: str, options: ReadOptions) -> str:
+def _decode(data: bytes, origin: str, options: ReadOptions) -> bytes:
     from charset_normalizer import from_bytes
 
     try:
         if options.encoding:
-            return data.decode(options.encoding).removeprefix("\ufeff")
+            return data.decode(options.encoding).removeprefix("\ufeff").encode()
         if match := from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best():
-            return str(match)
+            return str(match).encode()
     except (LookupError, UnicodeError) as error:
         raise TocsinError(f"{origin}: {error}; check --encoding") from None
     raise TocsinError(f"{origin}: not CSV, xlsx or Parquet, or else it needs --encoding")
