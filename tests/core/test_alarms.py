@@ -86,7 +86,9 @@ def test_rows_that_only_repeat_do_not_clear_an_alarm():
 
 
 def test_a_plant_that_is_steady_and_abnormal_from_the_start_alarms_after_a_minute():
-    assert shown(replay("b======", period=20_000)) == "w....BB"
+    assert (
+        shown(replay("b======", Model(toy_model(period=20.0), "toy"), period=20_000)) == "w....BB"
+    )
 
 
 def test_the_first_row_judged_after_a_gap_clears_and_a_fault_there_is_a_new_alarm():

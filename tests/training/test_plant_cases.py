@@ -159,3 +159,10 @@ def test_warning_ahead_says_when_it_is_no_better_than_chance(out, warning):
     outcome = train(table(*breaks(1, 24, warning)), out, Settings(warn_ahead=4 * PERIOD))
     assert outcome.card.validation["warnings"]["beats_chance"] == bool(warning)
     assert any("no better than chance" in note for note in outcome.notes) != bool(warning)
+
+
+def test_an_upset_among_the_normal_rows_is_pointed_out(out):
+    outcome = train(
+        table(faulty("normal", 1, before=500, rows=30, after=500, step={"flow": 40})), out
+    )
+    assert any("large upsets, as at 1970-01-02T0" in note for note in outcome.notes)

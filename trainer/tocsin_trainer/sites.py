@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tocsin_schemas.card import Card
 from tocsin_trainer import methods
 from tocsin_trainer.history import Table
-from tocsin_trainer.model.detection import KnownFault
 from tocsin_trainer.model.export import export
+from tocsin_trainer.model.faults import KnownFault
 from tocsin_trainer.model.features import LONGEST_WINDOW
 from tocsin_trainer.model.memory import from_arrays, to_arrays
 from tocsin_trainer.model.novelty import merge_envelopes

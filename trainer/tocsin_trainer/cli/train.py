@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tocsin_agent.commandline import Duration
 from tocsin_trainer.cli.learning import check_output, learning_options, progress, tell
-from tocsin_trainer.cli.options import Duration, data_options, read_data
+from tocsin_trainer.cli.options import data_options, read_data
 from tocsin_trainer.methods import DEFAULT, TRAIN_METHODS
 
 if TYPE_CHECKING:

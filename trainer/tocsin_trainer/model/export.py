@@ -13,13 +13,14 @@ from onnx.helper import set_model_props
 from scipy.special import softmax
 
 from tocsin_agent.core.inference import Outputs
+from tocsin_agent.files import replacing
 from tocsin_agent.models.model import Model, open_session
 from tocsin_schemas import card as cards
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.times import iso
-from tocsin_trainer.history.write import replacing
 from tocsin_trainer.methods import Namer
 from tocsin_trainer.model import detection, novelty
+from tocsin_trainer.model.faults import delays
 from tocsin_trainer.model.features import LAGS, LONGEST_WINDOW
 from tocsin_trainer.model.graph import CHANGEOVER, model_graph
 from tocsin_trainer.model.memory import MEMORY_KEY, Memory, sidecar, to_bytes
@@ -98,7 +99,7 @@ def export(
 
 def _card(memory: Memory) -> cards.Card:
     faults = [
-        cards.FaultClass(name=each.name, code=code, **asdict(detection.delays(each.duration)))
+        cards.FaultClass(name=each.name, code=code, **asdict(delays(each.duration)))
         for code, each in enumerate(memory.faults, cards.FIRST_FAULT_CODE)
     ]
     briefest = min((each.duration for each in memory.faults), default=LONGEST_WINDOW)
@@ -116,7 +117,7 @@ def _card(memory: Memory) -> cards.Card:
         changeover_rows=memory.changeover_rows,
         classes=(cards.FaultClass(name=cards.NORMAL, code=cards.NORMAL_CODE), *faults),
         # An unknown fault may be as brief as the briefest known one.
-        unknown=replace(detection.delays(briefest), rename_delay=_ROWS_TO_DOUBT),
+        unknown=replace(delays(briefest), rename_delay=_ROWS_TO_DOUBT),
         thresholds=cards.Thresholds(detection.THRESHOLD, detection.CLEAR, novelty.THRESHOLD),
         trained_on=tuple((iso(first), iso(last)) for first, last in memory.trained_on),
     )

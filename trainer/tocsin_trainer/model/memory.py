@@ -17,7 +17,8 @@ from tocsin_agent.models.structure import read_metadata
 from tocsin_schemas.card import TagProfile
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer import methods
-from tocsin_trainer.model.detection import Detectors, KnownFault
+from tocsin_trainer.model.detection import Detectors
+from tocsin_trainer.model.faults import KnownFault
 from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.novelty import Envelopes
 from tocsin_trainer.model.tensors import Floats, Indices

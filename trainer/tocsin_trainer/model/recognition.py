@@ -86,7 +86,7 @@ def changeover_graph(
     says = paths / (paths**2 + 100)
     gauges = says / ((says * paths).sum(axis=2, keepdims=True) + 1e-9)
     unit_gauges = np.zeros_like(gauges)
-    for index in np.flatnonzero(own):
+    for index in np.flatnonzero(own).tolist():
         usual = np.clip(
             np.nan_to_num((conditions[index].kept - means[index]) * gains[index]), -6, 6
         )

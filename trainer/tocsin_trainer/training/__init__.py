@@ -67,7 +67,7 @@ def _learn(
     memory, naming = found.memory, Naming((), (), {})
     if memory.faults:
         settings.progress("Learning to name the faults")
-        before = parent and methods.Parent(parent.method, parent.classes, parent.namer)
+        before = methods.Parent(parent.method, parent.classes, parent.namer) if parent else None
         fit = methods.find(memory.method)
         apart = parent.apart if parent else ()
         naming = fit_namers(fit, found.examples, before, apart, settings.seed)

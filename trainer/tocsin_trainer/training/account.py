@@ -6,15 +6,18 @@ import numpy as np
 
 from tocsin_schemas.times import iso
 from tocsin_trainer.history import UNLABELLED, Table
+from tocsin_trainer.model.calibration import lasting, peaks
 from tocsin_trainer.model.memory import Memory
+from tocsin_trainer.model.tensors import Indices
 from tocsin_trainer.training.conditions import Described
-from tocsin_trainer.training.selection import normal_rows
+from tocsin_trainer.training.selection import normal_rows, robust
 from tocsin_trainer.training.settings import WEEK, Settings
 from tocsin_trainer.training.study import Study
-from tocsin_trainer.training.validation import false_alarm_rows, heard, warnings
+from tocsin_trainer.training.validation import heard, warnings
 
 _WEAK = 0.5
-_TIMES_SHOWN = 8
+_TIMES_SHOWN = 5
+_UPSET = 20.0
 
 
 def account(
@@ -26,7 +29,7 @@ def account(
         notes.append(f"Took the {assumed:,} rows that have no label as normal running.")
     conditions = {}
     for each in found.described:
-        conditions[each.visit.name] = _condition(each, memory, table, notes)
+        conditions[each.visit.name] = _condition(each, found, table, notes)
     if new := memory.classes[len(parent.classes) if parent else 1 :]:
         notes.append(f"New faults: {', '.join(new)}.")
     if not memory.faults:
@@ -56,10 +59,10 @@ def account(
 
 
 def _condition(
-    described: Described, memory: Memory, table: Table, notes: list[str]
+    described: Described, found: Study, table: Table, notes: list[str]
 ) -> dict[str, float]:
     """Its figures. What the user should know of it is added to `notes`."""
-    known, budget = memory.conditions[described.visit.index], memory.false_alarms
+    known, budget = found.memory.conditions[described.visit.index], found.memory.false_alarms
     hours = known.normal_rows * table.period / 3.6e6
     verb = "Renewed" if described.visit.known else "Learned"
     notes.append(f"{verb} the normal of {known.name!r} from {_length(hours)} of running.")
@@ -73,15 +76,28 @@ def _condition(
             "Its normal running has upsets of every size, so only faults like the labelled ones "
             "will alarm. For `unknown` alarms too, leave out stops, and tags such as set points."
         )
-    rows = false_alarm_rows(described, memory)
-    rate = len(rows) * WEEK / table.period / len(described.held_out)
-    if rate > budget and (times := table.rows.times[rows[rows >= 0]].tolist()):
+
+    def moments(rows: Indices) -> str:
+        origins = np.sort(described.origins[described.fitted][rows[:_TIMES_SHOWN]])
+        return ", ".join(map(iso, table.rows.times[origins[origins >= 0]].tolist()))
+
+    alarms = found.false_alarms[described.visit.index]
+    rate = len(alarms) * WEEK / table.period / len(described.held_out)
+    rows = described.series[described.fitted]
+    centre, deviation = robust(rows)
+    sizes = lasting(np.nan_to_num(np.abs(rows - centre) / deviation).max(axis=1), 2)
+    upsets = peaks(sizes, _TIMES_SHOWN, found.memory.window)
+    if shown := moments(alarms):
         notes.append(
-            f"{len(rows)} moments labelled normal look just like a fault, and were taken for "
-            f"missed labels: {', '.join(map(iso, times[:_TIMES_SHOWN]))}. If they were "
-            f"normal, expect {rate:.1f} false alarms a week, which is over the budget."
+            f"It would alarm {rate:.2g} times a week on rows taken as normal, as at {shown}. "
+            "If those were faults, label them: they hold the limits up."
         )
-    return {"normal_hours": hours, "held_out_alarms_a_week": rate}
+    elif shown := moments(upsets[sizes[upsets] > _UPSET]):
+        notes.append(
+            f"Rows taken as normal hold large upsets, as at {shown}, and the like will not alarm. "
+            "If those were faults or stops, label them, as `unknown` if they have no name."
+        )
+    return {"normal_hours": hours, "alarms_a_week": rate}
 
 
 def _naming_notes(naming: dict[str, Any], parent: Memory | None) -> list[str]:

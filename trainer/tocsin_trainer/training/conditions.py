@@ -6,17 +6,17 @@ import numpy as np
 
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history import Table
-from tocsin_trainer.model.detection import (
+from tocsin_trainer.methods import Examples
+from tocsin_trainer.model.calibration import (
     BUDGET_SHARE,
     MARGIN,
-    THRESHOLD,
-    Detectors,
-    KnownFault,
     fit_detectors,
     lasting,
-    on_delay,
     peaks,
+    with_forest,
 )
+from tocsin_trainer.model.detection import THRESHOLD, Detectors
+from tocsin_trainer.model.faults import KnownFault, on_delay
 from tocsin_trainer.model.memory import KnownCondition, Memory
 from tocsin_trainer.model.normal import Normal, describe
 from tocsin_trainer.model.profiles import merge_profiles, profile
@@ -155,10 +155,24 @@ def _broken(series: Floats, chosen: Flags) -> Floats:
 
 
 def calibrate(
-    described: Described, table: Table, faults: list[KnownFault], rows_per_alarm: float
-) -> KnownCondition:
-    visit, series = described.visit, described.series
-    detectors = fit_detectors(described.normal, described.held_out, faults, rows_per_alarm)
+    described: Described,
+    table: Table,
+    faults: list[KnownFault],
+    examples: Examples,
+    rows_per_alarm: float,
+    seed: int,
+) -> tuple[KnownCondition, Indices]:
+    """The condition, and the rows of `held_out` at which it would raise a false alarm."""
+    visit, series, held_out = described.visit, described.series, described.held_out
+    detectors = fit_detectors(described.normal, held_out, faults, rows_per_alarm)
+    scores = detectors.abnormality(held_out)
+    brief = [label for label, each in enumerate(faults, 1) if each.brief_and_frequent]
+    if len(faulty := examples.features[np.isin(examples.labels, brief)]):
+        faulty = faulty.reshape(-1, *held_out.shape[1:])
+        detectors, more = with_forest(detectors, held_out, faulty, rows_per_alarm, seed)
+        scores = np.maximum(scores, more)
+    scores = lasting(scores, on_delay(faults))
+    tops = peaks(scores, len(scores), described.normal.window // 2)
     detectors = _tested_on_the_rest(detectors, described, rows_per_alarm, on_delay(faults))
     fresh = table.rows.values[described.origins[described.origins >= 0]]
     profiles = [visit.known.profiles] if visit.known else []
@@ -167,7 +181,7 @@ def calibrate(
         profiles.append(tuple(map(profile, fresh.T)))
         missing.append(int(np.quantile(np.isnan(fresh).sum(axis=1), 0.99, method="higher")))
     most = max(_KEPT_VALUES // series.shape[1], 1000)
-    return KnownCondition(
+    known = KnownCondition(
         visit.name,
         visit.values,
         described.normal,
@@ -177,6 +191,7 @@ def calibrate(
         len(fresh) + (visit.known.normal_rows if visit.known else 0),
         _broken(series, thinned(len(series), most, _BLOCK_ROWS)),
     )
+    return known, tops[scores[tops] > THRESHOLD]
 
 
 def _tested_on_the_rest(

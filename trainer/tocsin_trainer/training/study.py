@@ -7,8 +7,8 @@ import numpy as np
 from tocsin_trainer import methods
 from tocsin_trainer.history import UNLABELLED, Table
 from tocsin_trainer.methods import Examples
-from tocsin_trainer.model.detection import KnownFault, signature
 from tocsin_trainer.model.export import Probes
+from tocsin_trainer.model.faults import KnownFault, signature
 from tocsin_trainer.model.features import STATISTICS, windows
 from tocsin_trainer.model.memory import Memory, Remembered
 from tocsin_trainer.model.normal import Normal
@@ -31,6 +31,8 @@ class Study:
     memory: Memory
     examples: Examples
     described: list[Described]
+    false_alarms: dict[int, Indices]
+    """For each of those conditions, the rows of its `held_out` that would alarm."""
     probes: Probes
     notes: list[str]
 
@@ -83,9 +85,14 @@ def study(
     conditions = dict(enumerate(parent.conditions if parent else ()))
     budget = settings.false_alarms or (parent.false_alarms if parent else 1.0)
     rows_per_alarm = WEEK / table.period / budget
+    false_alarms = {}
     for index, each in described.items():
-        conditions[index] = calibrate(each, table, faults, rows_per_alarm)
+        conditions[index], false_alarms[index] = calibrate(
+            each, table, faults, examples, rows_per_alarm, settings.seed
+        )
     envelopes = fit_envelopes(examples, remembered.occurrences, ordered)
+    # Where only known faults can alarm, an alarm is never `unknown`.
+    envelopes.allowed[[each.detectors.known_faults_only for each in conditions.values()]] = np.inf
     if parent:
         changeover = max(changeover, parent.changeover_rows)
         envelopes = widened(envelopes, parent.envelopes)
@@ -105,7 +112,7 @@ def study(
         examples=choosing.without(remembered, remembered.labels == UNLABELLED),
     )
     probes = _probes(values, placed, list(described.values()), ordered)
-    return Study(memory, examples, list(described.values()), probes, notes)
+    return Study(memory, examples, list(described.values()), false_alarms, probes, notes)
 
 
 Placed = list[tuple[Occurrence, int, int]]

@@ -7,22 +7,14 @@ from msgspec.structs import replace
 from scipy.special import pdtrc
 
 from tocsin_trainer.model import detection
+from tocsin_trainer.model.calibration import fit_detectors
+from tocsin_trainer.model.faults import signature
 from tocsin_trainer.model.features import STATISTICS
-from tocsin_trainer.model.memory import Memory
 from tocsin_trainer.model.tensors import Flags, Floats, Indices
-from tocsin_trainer.training.conditions import Described
 from tocsin_trainer.training.settings import WEEK
 from tocsin_trainer.training.study import Study
 
 _SIGNIFICANT = 0.01
-
-
-def false_alarm_rows(described: Described, memory: Memory) -> Indices:
-    """Where held-out normal would alarm, as rows of the table; -1 for a remembered row."""
-    scores = memory.conditions[described.visit.index].detectors.abnormality(described.held_out)
-    scores = detection.lasting(scores, detection.on_delay(memory.faults))
-    tops = detection.peaks(scores, len(scores), memory.window // 2)
-    return np.sort(described.origins[described.fitted][tops[scores[tops] > detection.THRESHOLD]])
 
 
 def _faulty(found: Study) -> tuple[Floats, Indices, Indices, Indices]:
@@ -59,13 +51,13 @@ def warnings(found: Study) -> dict[str, Any]:
     early = occurrences <= (np.median(occurrences) if len(occurrences) else 0)
     for learned in (early, ~early):
         faults = [
-            replace(each, signature=detection.signature(own, each.duration, memory.window))
+            replace(each, signature=signature(own, each.duration, memory.window))
             for label, each in enumerate(memory.faults, 1)
             if len(own := features[learned & (labels == label)])
         ]
         for each in found.described:
             if (tested := ~learned & (conditions == each.visit.index)).any():
-                fitted = detection.fit_detectors(each.normal, each.held_out, faults, rows_per_alarm)
+                fitted = fit_detectors(each.normal, each.held_out, faults, rows_per_alarm)
                 loud = fitted.abnormality(features[tested]) > detection.THRESHOLD
                 events += len(set(occurrences[tested]))
                 warned += len(set(occurrences[tested][loud]))

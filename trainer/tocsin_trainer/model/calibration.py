@@ -1,0 +1,184 @@
+"""Sets the detectors' limits for a false-alarm budget, from normal rows that the fit did not see.
+
+A limit is the higher of what a Gaussian would need and what those rows did need.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+from scipy.ndimage import maximum_filter1d
+from scipy.special import ndtr, ndtri, stdtrit
+
+from tocsin_trainer.model.detection import Detectors, general_scores, with_sizes
+from tocsin_trainer.model.faults import BRIEF_ROWS, KnownFault, on_delay
+from tocsin_trainer.model.features import MEAN_COUNT, STATISTICS, statistic_spans
+from tocsin_trainer.model.forest import fit_forest
+from tocsin_trainer.model.normal import Normal
+from tocsin_trainer.model.tensors import Flags, Floats, Indices
+
+BUDGET_SHARE = 1 / 3
+"""A model that met the budget on average would break it half the time."""
+MARGIN = 1.1
+"""How far above the highest peak of normal running a limit lies."""
+
+_GENERAL_MARGIN, _MATCHED_MARGIN = 1.25, 1.1
+"""How far above a Gaussian's need a limit lies."""
+_SUM_LIMIT = 1.8
+"""The limit of the sum of large features, over that of the largest."""
+_SURE = 4.0
+"""The deviations at which a feature's tail is matched to Student's t."""
+_PARTS, _RESTLESS, _RESTLESS_MARGIN = 6, 2.0, 3.0
+_HOPELESS = 100.0
+"""A plant that needs so high a limit has upsets of any size, and only known faults can alarm."""
+_TAPS, _WEAKEST_TAP = 24, 0.3
+_DOUBT = 3.0
+"""Standard errors that are taken off a signature."""
+_AUDIBLE, _AUDIBLE_ALONE = 2.5, 1.8
+"""Deviations by which a fault must move its filter, or one feature, to be worth a low limit."""
+_AFFORDABLE, _MOST_CAUTION = 0.6, 2.1
+_MISSED_LABELS = 1
+
+
+def fit_detectors(
+    normal: Normal, held_out: Floats, faults: Sequence[KnownFault], rows_per_alarm: float
+) -> Detectors:
+    """`held_out` are the features of consecutive normal rows; the budget is `rows_per_alarm`."""
+    odds = BUDGET_SHARE / max(rows_per_alarm, 10)
+    trust = _trust(normal, held_out)
+    worst = np.abs(held_out * trust).max(axis=(1, 2))
+    if on_delay(faults) > 1:  # a glitch is gone by the next row, and raises no alarm
+        held_out = held_out[kept := worst < np.maximum(2 * np.roll(worst, -1), 2 * _SURE)]
+        worst = worst[kept]
+    # The budget pays for the worst few upsets, so they need not set the limits.
+    held_out = held_out[~_around_peaks(worst, int(len(worst) * odds), normal.window)]
+    gain, limits = _general(held_out, trust, odds)
+    if faults and limits[0] > _HOPELESS:
+        limits[:] = np.inf
+
+    sure = _MATCHED_MARGIN * -ndtri(odds / max(len(faults), 10))
+    sized, trusts = with_sizes(held_out), with_sizes(trust[None])[0]
+    centre = sized.mean(axis=0)
+    taps = np.zeros((max(len(faults), 1), _TAPS), np.intp)
+    weights = np.zeros(taps.shape, np.float32)
+    for index, fault in enumerate(faults):
+        pattern = _pattern(fault, centre, normal)
+        taps[index] = chosen = np.argsort(-np.abs(pattern) * trusts**2, kind="stable")[:_TAPS]
+        tapped = sized[:, chosen] - centre[chosen]
+        weights[index] = _matched(pattern[chosen], tapped, trusts[chosen], sure)
+    if np.isinf(limits[0]):  # the gain now only shares the blame, among the tags that can alarm
+        gain *= np.isin(np.arange(gain.size), taps[weights != 0]).reshape(gain.shape)
+    return Detectors(gain, limits, taps, weights, (centre[taps] * weights).sum(axis=1))
+
+
+def with_forest(
+    detectors: Detectors, held_out: Floats, faulty: Floats, rows_per_alarm: float, seed: int
+) -> tuple[Detectors, Floats]:
+    """Adds a forest for the faults whose examples are `faulty`; also gives its held-out scores."""
+    forest, scores = fit_forest(held_out, faulty, seed)
+    # Whoever logs dozens of events misses one, and that one must not put the limit out of reach.
+    allowed = int(len(held_out) / rows_per_alarm) + _MISSED_LABELS
+    limit = max(0.5, float(scores[peaks(scores, allowed + 1, BRIEF_ROWS)[-2:]].mean()))
+    return replace(detectors, forest=forest.over(limit)), scores / limit
+
+
+def lasting(scores: Floats, rows: int) -> Floats:
+    """The level that the scores have held for so many rows."""
+    return scores if rows == 1 else np.minimum(scores, np.roll(scores, 1, axis=0))
+
+
+def peaks(score: Floats, count: int, reach: int) -> Indices:
+    """The rows of the highest peaks that lie at least `reach` apart, highest first."""
+    tops = np.flatnonzero(score == maximum_filter1d(score, 2 * reach + 1))
+    tops = tops[np.diff(tops, prepend=-reach - 1) > reach]
+    return tops[np.argsort(-score[tops], kind="stable")][:count]
+
+
+def _around_peaks(score: Floats, count: int, reach: int) -> Flags:
+    marked = np.zeros(len(score), np.bool_)
+    marked[peaks(score, min(count, len(score) // (8 * reach)), reach)] = True
+    return np.asarray(maximum_filter1d(marked, 2 * reach + 1))
+
+
+def _general(held_out: Floats, trust: Floats, odds: float) -> tuple[Floats, Floats]:
+    """The gain and the limits of the two detectors that know no fault."""
+    parts = np.array_split(held_out, _PARTS)
+    moments = np.stack([_eighth_moment(each) for each in parts])
+
+    def discounted(moments: Floats) -> Floats:
+        return np.asarray(trust / np.maximum(moments.mean(axis=0) ** (1 / 8), 1), np.float32)
+
+    gain = discounted(moments)
+    gaussian = _GENERAL_MARGIN * -ndtri(odds / (2 * gain.size)) * np.array([1, _SUM_LIMIT])
+    seen = MARGIN * general_scores(held_out, gain).max(axis=0)
+    # Some plants keep doing what they never did before. If more than one part of the history
+    # would have surprised the rest, the future will too, and by more.
+    surprises = [
+        general_scores(each, discounted(np.delete(moments, index, axis=0))).max(axis=0)
+        for index, each in enumerate(parts)
+    ]
+    second, first = np.sort(surprises, axis=0)[-2:]
+    restless = second[0] > _RESTLESS * gaussian[0]
+    feared = _RESTLESS_MARGIN * first if restless else second
+    return gain, np.max([gaussian, seen, feared], axis=0).astype(np.float32)
+
+
+def _eighth_moment(values: Floats) -> Floats:
+    """1 for a Gaussian of unit deviation. Its eighth root is a deviation that minds the tails."""
+    fourth = np.square(np.square(np.clip(values, -1e4, 1e4)))
+    return np.asarray(np.einsum("i...,i...->...", fourth, fourth) / len(values) / 105)
+
+
+def _trust(normal: Normal, held_out: Floats) -> Floats:
+    """Shrinks a feature whose deviation rests on few independent samples, as Student's t does.
+
+    A tag that wanders or drifts gives few, so its level is trusted little.
+    """
+    rows = statistic_spans(normal.window)
+    lag = np.minimum(np.maximum(rows, normal.window // 2), len(held_out) // 3)
+    columns = zip(held_out.swapaxes(0, 1), lag, strict=True)
+    products = np.stack([(x[k:] * x[:-k]).mean(axis=0) for x, k in columns])
+    memory = np.clip(products / (np.square(held_out).mean(axis=0) + 1e-9), 1e-6, 0.999)
+    lag_time = np.where(memory > 0.3, -2 * lag[:, None] / np.log(memory), 0)
+    # These energies hold the residual's mean too, so they drift when it does.
+    uncentred = [name in ("residual energy", "swell energy") for name, _ in STATISTICS]
+    lag_time[uncentred] = np.maximum(lag_time[uncentred], lag_time[MEAN_COUNT - 1])
+    samples = normal.rows / np.maximum(rows[:, None] / 1.5, lag_time) + 2
+    trust = _SURE / -stdtrit(samples, ndtr(-_SURE))
+    return np.where(normal.moving, trust, 1).astype(np.float32)
+
+
+def _pattern(fault: KnownFault, centre: Floats, normal: Normal) -> Floats:
+    """The fault's signature, less what may be the error of a short normal.
+
+    New normal rows would share that error, and a filter that listened for it would ring for ever.
+    """
+    shift = np.where(fault.signature != 0, fault.signature - centre, 0)
+    rows = statistic_spans(normal.window)[:, None] * np.ones_like(normal.moving)
+    error = np.sqrt(np.vstack([rows, rows[:MEAN_COUNT]]).ravel() / 1.5 / normal.rows)
+    return np.asarray(np.sign(shift) * np.maximum(np.abs(shift) - _DOUBT * error, 0))
+
+
+def _matched(pattern: Floats, normal: Floats, trust: Floats, limit: float) -> Floats:
+    """Weights that best tell a pattern from these normal rows, scaled to reach 1 at the limit."""
+    sizes = np.abs(pattern) * trust**2
+    strong = np.sign(pattern) * np.maximum(sizes - _WEAKEST_TAP * sizes.max(), 0)
+    used = strong != 0
+    if not used.any():
+        return np.zeros_like(pattern)
+    covariance = normal.T @ normal / len(normal) * np.outer(used, used)
+    weights = np.linalg.solve(covariance + 0.5 * np.eye(len(used)), strong)
+    output = normal @ weights
+    deviation = max(
+        float(output.std()),
+        float(2 * _eighth_moment(np.maximum(output, 0))) ** (1 / 8),
+        0.8 * float(np.linalg.norm(weights * np.maximum(normal.std(axis=0), 0.5))),
+    )
+    deviation /= np.average(trust, weights=np.abs(weights))
+    # Only a faint fault needs the lowest limit. A loud one, or one too faint to hear, would
+    # spend the budget for nothing.
+    strength = pattern @ weights / deviation
+    audible = strength > _AUDIBLE or np.abs(pattern).max() > _AUDIBLE_ALONE
+    wanted = _AFFORDABLE * strength if audible else np.inf
+    limit = float(np.clip(wanted, limit, _MOST_CAUTION * limit))
+    return np.asarray(weights / max(deviation * limit, MARGIN * output.max()))

@@ -1,0 +1,46 @@
+"""What a model knows of each fault besides how to name it: how it shows, and for how long."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+
+from tocsin_schemas.card import Delays
+from tocsin_trainer.model.detection import with_sizes
+from tocsin_trainer.model.features import statistic_spans
+from tocsin_trainer.model.tensors import Floats
+
+BRIEF_ROWS = 8
+_FREQUENT = 12
+_SATURATION = 6.0
+"""A filter is for a fault's faint beginnings, so no feature counts as louder than this."""
+
+
+class KnownFault(Struct, frozen=True):
+    name: str
+    duration: float
+    """The usual number of rows."""
+    occurrences: int
+    signature: Floats
+
+    @property
+    def brief_and_frequent(self) -> bool:
+        return self.duration < BRIEF_ROWS and self.occurrences >= _FREQUENT
+
+
+def delays(duration: float) -> Delays:
+    """For a fault that lasts this many rows. A long one may fade and return within one alarm."""
+    rows = 1 if duration < BRIEF_ROWS else 2
+    return Delays(on_delay=rows, off_delay=int(np.clip(duration // 8, 1, 12)), rename_delay=rows)
+
+
+def on_delay(faults: Sequence[KnownFault]) -> int:
+    """The fewest abnormal rows that can raise an alarm."""
+    return min((delays(each.duration).on_delay for each in faults), default=2)
+
+
+def signature(features: Floats, duration: float, window: int) -> Floats:
+    """What a fault's examples have in common, in the spans that it lasts long enough to fill."""
+    fitting = statistic_spans(window) <= max(1, 2 * duration)
+    clipped = _SATURATION * np.tanh(features * fitting[:, None] / _SATURATION)
+    return np.asarray(with_sizes(clipped).mean(axis=0))
