@@ -97,14 +97,14 @@ class MqttSender:
 
     def _births(self) -> Iterator[bytes]:
         session = {"name": "bdSeq", "datatype": DataType.UINT64, "long_value": 0}
-        yield self._sparkplug("NBIRTH/edge", START, [session])
+        yield self._sparkplug("NBIRTH/edge", START - 1, [session])
         tags = self._load.tags
         for unit, name in enumerate(self._load.names):
             blank = {"datatype": DataType.DOUBLE, "is_null": True}
             metrics = [
                 {"name": tag, "alias": unit * len(tags) + n, **blank} for n, tag in enumerate(tags)
             ]
-            yield self._sparkplug(f"DBIRTH/edge/{name}", START, metrics)
+            yield self._sparkplug(f"DBIRTH/edge/{name}", START - 1, metrics)
 
     def _sparkplug(self, topic: str, stamp: int, metrics: list[dict]) -> bytes:
         payload = Payload(timestamp=stamp, seq=self._sequence % 256, metrics=metrics)

@@ -4,7 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tocsin_agent.core.grid import Feed, Grid
+from tocsin_agent.core.feed import Feed
+from tocsin_agent.core.grid import Grid
 from tocsin_agent.core.history import Series, grid_rows
 from tocsin_agent.core.quality import BAD, DEAD, MISSING
 from tocsin_schemas import limits
@@ -215,3 +216,14 @@ def test_the_old_times_of_a_subscriptions_first_values_make_no_rows():
         assert closed(grid, 0) == []
     assert stream(grid, [1, 2], tags="c") == [(0, [5.0, 5.0, 5.0]), (1, [5.0, 5.0, 1.0])]
     assert not grid.clock_fault
+
+
+def test_a_wild_timestamp_on_the_very_first_samples_does_not_set_the_clock():
+    for wild in ("abc", "c"):
+        grid = make_grid(timeout=None)
+        for tag in TAGS:
+            grid.put(tag, START + (10**10 + 1) * (tag in wild), 0.0)
+        assert closed(grid, 0) == []
+        rows = stream(grid, range(1, 20), tags=wild if len(wild) > 1 else "ab")
+        assert [second for second, _ in rows] == list(range(1, len(rows) + 1)) and len(rows) > 17
+        assert rows[-1][1][0] == rows[-1][0]

@@ -7,10 +7,10 @@ are only collected as they come; `close` decides, between batches, so their orde
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from math import isnan
 
 from tocsin_agent.core.clock import ALWAYS, NEVER, DataClock
+from tocsin_agent.core.feed import Feed
 from tocsin_agent.core.quality import DEAD, MISSING, flaw
 from tocsin_agent.core.strays import Strays
 from tocsin_schemas import limits
@@ -21,19 +21,6 @@ Row = tuple[int, list[float] | None]
 
 _PATIENT_ROWS = 100
 _LONGEST_REST = 1_500
-
-
-@dataclass
-class Feed:
-    """The tags that one source gives one unit."""
-
-    tags: tuple[str, ...]
-    timeout: int | None
-    """The silence that makes them stale; None if a live connection vouches for them."""
-    alive: bool = True
-    newest: int = NEVER
-    heard: int | None = None
-    stirred: bool = False
 
 
 class Grid:
@@ -104,6 +91,9 @@ class Grid:
     def close(self, now: int) -> Iterator[Row]:
         """The rows that are complete."""
         stirred, self.stirred = self.stirred, False
+        if self._joining and stirred:
+            _merge_first_values(self._open)
+            self._doubt_newest()
         if self._strays.trails:
             yield from self._settle_strays(now)
         if self._strays.outvoted:
@@ -119,8 +109,6 @@ class Grid:
         self.due = now if self._strays.trails else now + _LONGEST_REST
         if self._newest == NEVER:
             return
-        if self._joining and stirred:
-            _merge_first_values(self._open)
         limit = self.clock.deadline(now)
         if stirred:
             # Once a sample has missed its row, moving past a row is no proof that it is complete.
@@ -201,6 +189,27 @@ class Grid:
         elif far_behind:
             self._strays.add(tag, time, value, stamp)
 
+    def _doubt_newest(self) -> None:
+        """The first samples had nothing to be checked against. Now a lone one far ahead shows."""
+        times = sorted(self._open)
+        if self._closed != NEVER or len(times) < 2 or times[-1] - times[-2] <= self._max_gap:
+            return
+        doubted = self._open.pop(times.pop())
+        for tag, stamp in self._stamps.items():
+            if stamp > times[-1]:
+                own = [time - self._period + 1 for time in times if tag in self._open[time]]
+                self._stamps[tag] = max(own, default=NEVER)
+                self._strays.add(tag, stamp, doubted.pop(tag, MISSING), self._stamps[tag])
+        self._held.update(doubted)
+        self._restart_clock(max(self._stamps.values()))
+        self._horizon = times[-1] + self._max_gap
+
+    def _restart_clock(self, newest: int) -> None:
+        self._newest = newest
+        self.clock.reset()
+        for feed in self.feeds.values():
+            feed.newest = NEVER
+
     def _settle_strays(self, now: int) -> Iterator[Row]:
         strays, clock = self._strays, max(self.clock.time(now), self._newest)
         # Another source may have led the way across a gap.
@@ -220,28 +229,20 @@ class Grid:
         yield from self._close_until(max(self._open, default=NEVER))
         if self._running:
             yield self._closed + self._period, None
-        self._closed = self._newest = self._vouched = self._patient_until = NEVER
+        self._closed = self._vouched = self._patient_until = NEVER
         self._running = False
         self._stamps = dict.fromkeys(self._stamps, NEVER)
-        self.clock.reset()
-        for feed in self.feeds.values():
-            feed.newest = NEVER
+        self._restart_clock(NEVER)
 
     def _review_feeds(self, now: int, stirred: bool) -> int:
         """Note which feeds are alive. Returns the time that all of them have reached."""
         reached, self.starved = ALWAYS, False
         for feed in self.feeds.values():
-            if stirred:
-                alone = len(self.feeds) == 1
-                newest = self._newest if alone else max(map(self._stamps.__getitem__, feed.tags))
-                if newest > feed.newest or feed.stirred:
-                    feed.newest, feed.heard, feed.alive, feed.stirred = newest, now, True, False
-            if feed.heard is None:
-                feed.heard = now
-            elif feed.timeout is not None and now - feed.heard > feed.timeout:
-                feed.alive = False
-            unheard = self._newest == NEVER and now - feed.heard > self._max_gap
-            self.starved |= unheard or not feed.alive
+            newest = self._newest
+            if len(self.feeds) > 1:
+                newest = max(map(self._stamps.__getitem__, feed.tags)) if stirred else feed.newest
+            silence = feed.review(newest, now)
+            self.starved |= not feed.alive or (self._newest == NEVER and silence > self._max_gap)
             reached = min(reached, feed.newest)
         return reached
 

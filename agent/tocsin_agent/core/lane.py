@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tocsin_agent.core.batch import Batch
+from tocsin_agent.core.feed import Feed
 from tocsin_agent.core.framer import Frame, Phase
-from tocsin_agent.core.grid import Feed, Grid
+from tocsin_agent.core.grid import Grid
 from tocsin_agent.core.inference import Outputs
 from tocsin_agent.core.tag_health import STRIDE, TagHealth, hold_limit
 from tocsin_agent.core.watch import Watch
