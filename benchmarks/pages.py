@@ -1,4 +1,4 @@
-"""Keeps the tables of a docs page current."""
+"""What benchmarks share: where their data is, and how their tables reach a docs page."""
 
 import re
 from pathlib import Path
@@ -7,6 +7,14 @@ import click
 import polars as pl
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
+
+data_option = click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default="../shared/data",
+    show_default=True,
+    help="The folder that holds the data sets.",
+)
 
 
 def publish(page: Path, name: str, table: pl.DataFrame) -> None:

@@ -9,7 +9,7 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from benchmarks.breaks import alarms, plants, windows
-from benchmarks.pages import DOCS, publish
+from benchmarks.pages import DOCS, data_option, publish
 
 Tables = Iterator[tuple[str, pl.DataFrame]]
 
@@ -32,13 +32,7 @@ _PARTS = {part.__name__: part for part in (targets, machine, eastman)}
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
-@click.option(
-    "--data",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default="../shared/data",
-    show_default=True,
-    help="The folder that holds paper_machine and tep_modes.",
-)
+@data_option
 def main(parts: tuple[str, ...], data: Path) -> None:
     with threadpool_limits(1), TemporaryDirectory() as folder:
         for part in parts or _PARTS:

@@ -53,7 +53,11 @@ class CompressedAverage(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        updates = answers(replies, self._names, self._expand, self._say, f"round {server_round}")
+        replies = list(replies)
+        # A site that has dropped out is named once, and not in every round after.
+        awaited = self._current | {r.metadata.src_node_id for r in replies if r.has_content()}
+        names = {n: name for n, name in self._names.items() if n in awaited or server_round == 1}
+        updates = answers(replies, names, self._expand, self._say, f"round {server_round}")
         self._current = set(updates)
         for node in updates:
             self.rounds_of[self._names[node]] += 1
@@ -63,7 +67,7 @@ class CompressedAverage(FedAvg):
         self._change = pack(self._unsent, self._plan.compression)
         sent = unpack(self._change, self._plan.compression, len(self.shared))
         self.shared, self._unsent = self.shared + sent, self._unsent - sent
-        progress = f"{len(updates)} sites, loss {metrics['loss']:.3f}"
+        progress = f"{len(updates)} of {len(self._names)} sites, loss {metrics['loss']:.3f}"
         self._say(f"Round {server_round} of {len(self._rates)}: {progress}")
         return ArrayRecord([self.shared]), metrics
 
