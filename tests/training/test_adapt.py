@@ -91,6 +91,11 @@ def test_a_new_condition_needs_enough_normal_rows(first, out):
         adapt(first, table(calm(20, 5, grade=1)), out)
 
 
+def test_alarms_that_nobody_has_named_teach_nothing(first, out):
+    with pytest.raises(TocsinError, match="nothing to learn from"):
+        adapt(first, table(faulty("unknown", 5, before=0, step={"valve": 9})), out)
+
+
 def missing(path, _):
     path.unlink()
 

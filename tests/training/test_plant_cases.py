@@ -20,7 +20,7 @@ from tests.training.rig import (
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.training import Settings, train
 
-AWKWARD = (*TAGS, "set_point", "trip", "pump", "analyser", "patchy", "dead")
+AWKWARD = (*TAGS, "set_point", "trip", "pump", "analyser", "patchy", "dead", "total")
 
 
 def test_a_few_hundred_unlabelled_rows_give_unknown_alarms(out):
@@ -53,7 +53,7 @@ def awkward(run, seed):
     extra[:, 2] = np.cumsum(random.random(rows) < 0.02) % 2
     extra[:, 3] = np.repeat(values[::20, 0] + random.normal(size=-(-rows // 20)), 20)[:rows]
     extra[:, 4] = np.where(random.random(rows) < 0.4, np.nan, values[:, 1] + random.random(rows))
-    return np.hstack([values, extra]), labels
+    return np.c_[values, extra, 2000 * seed + np.arange(rows)], labels
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def awkward_model(tmp_path_factory):
     return path, train(table(*map(awkward, runs, range(4)), tags=AWKWARD), path).card
 
 
-def test_constant_digital_slow_patchy_and_dead_tags_and_spikes_do_no_harm(awkward_model):
+def test_constant_digital_slow_patchy_dead_and_counting_tags_and_spikes_do_no_harm(awkward_model):
     path, card = awkward_model
     shown = steps(path, awkward(calm(3360, 99), 99))
     assert {step.state for step in shown[card.min_rows :]} == {"normal"}

@@ -15,7 +15,7 @@ from spox import Var
 from tocsin_trainer import methods
 from tocsin_trainer.methods import Examples, Parent
 from tocsin_trainer.methods.lssvm import LSSVM
-from tocsin_trainer.model.features import MEAN_COUNT, ROW, STATISTICS, WHOLE
+from tocsin_trainer.model.features import MEAN_COUNT, ROW, STATISTICS, WHOLE, loudest_level
 from tocsin_trainer.model.tensors import (
     Floats,
     Indices,
@@ -29,9 +29,10 @@ from tocsin_trainer.model.tensors import (
     total,
 )
 
-_COST, _GAMMA, _COMPONENTS = 10.0, 1.0, 160
+_COST, _GAMMA, _COMPONENTS = 10.0, 1.5, 112
 _NOISE = 0.3
 _FEW_EXAMPLES = 90
+_LOUD, _ONE_SIDED, _SEVERAL = 3.0, 0.8, 3
 _SIZE_WEIGHT = 0.15
 _SHARPNESS = 3.0
 """Turns scores of about ±1 into log odds."""
@@ -113,18 +114,42 @@ def fit(examples: Examples, parent: Parent | None, seed: int) -> DirectionNamer:
 
 
 def with_mirrors(examples: Examples) -> Examples:
-    """Adds mirror images of a fault seen so briefly that its sign may have been chance."""
+    """Teaches both signs of a fault whose sign is chance, or was seen too briefly to tell."""
     count = len(examples.labels)
-    rare = np.flatnonzero(np.bincount(examples.labels)[examples.labels] < _FEW_EXAMPLES)
-    extended = examples[np.r_[np.arange(count), rare[::2]]]
-    extended.features[count:, : MEAN_COUNT * examples.tags] *= -1
+    rare = np.bincount(examples.labels)[examples.labels] < _FEW_EXAMPLES
+    swinging = [each for each in np.unique(examples.labels) if _swings(examples, each)]
+    turned = np.flatnonzero(np.isin(examples.labels, swinging) & ~rare)[::2]
+    extended = examples[np.r_[np.arange(count), np.flatnonzero(rare)[::2]]]
+    mirrored = np.r_[turned, count : len(extended.labels)]
+    extended.features[mirrored, : MEAN_COUNT * examples.tags] *= -1
     return extended
+
+
+def _swings(examples: Examples, label: int) -> bool:
+    """Whether, over several occurrences, its loudest level has gone well to both sides."""
+    own = examples.labels == label
+    levels = loudest_level(examples.features[own])
+    loud = np.sqrt(np.square(levels).mean()) > _LOUD
+    both_ways = abs(levels.sum()) < _ONE_SIDED * np.abs(levels).sum()
+    return bool(loud and both_ways and len(np.unique(examples.groups[own])) >= _SEVERAL)
+
+
+def _telling(moved: Floats, labels: Indices) -> Floats:
+    """Somewhat more weight for a column that differs more between classes than within them."""
+    classes, codes = np.unique(labels, return_inverse=True)
+    means = np.stack([moved[labels == each].mean(axis=0) for each in classes])
+    within = np.square(moved - means[codes]).mean(axis=0)
+    weights = ((means.var(axis=0) + 1e-5) / (within + 1e-5)) ** 0.3
+    spread = moved.var(axis=0) + 1e-12
+    return np.asarray(weights / np.sqrt(np.average(weights**2, weights=spread)), np.float32)
 
 
 def fit_as_given(examples: Examples, seed: int) -> DirectionNamer:
     moved = directions(examples.features)
     count = min(_COMPONENTS, *moved.shape)
-    components = randomized_svd(moved, count, n_iter=2, random_state=seed)[2].T
+    telling = _telling(moved, examples.labels)
+    axes = randomized_svd(moved * telling, count, n_iter=2, random_state=seed)[2]
+    components = (axes * telling).T
     machine = LSSVM(_COST, gamma=_GAMMA).fit(moved @ components, examples.labels)
     columns = np.eye(len(examples.classes), dtype=np.float32)[machine.classes_]
     return DirectionNamer(components, machine, columns, examples.groups)

@@ -28,7 +28,7 @@ from tocsin_trainer.model.tensors import (
     total,
 )
 
-THRESHOLD, CLEAR = 1.0, 0.75
+THRESHOLD, CLEAR = 1.0, 0.7
 
 _LARGE = 2.0
 _LOUDEST_TAP = 100.0

@@ -102,6 +102,13 @@ def statistic_spans(window: int) -> Indices:
     return spans(window)[[span for _, span in STATISTICS]]
 
 
+def loudest_level(features: Floats) -> Floats:
+    """From flattened features, the brief level of the tag that is furthest from normal overall."""
+    by_statistic = features.reshape(len(features), len(STATISTICS), -1)
+    levels = by_statistic[:, STATISTICS.index(("level", BRIEF))]
+    return levels[:, np.square(levels).sum(axis=0).argmax()]
+
+
 def levels_graph(window: Var, signals: Signals[Var]) -> tuple[Var, Var]:
     """Levels, 0 where a value is missing, and 1 where it is present.
 
@@ -145,35 +152,45 @@ def sums_graph(
     if since is not None:
         start = op.max([start, since])
 
-    def averager(at: Indices, chosen: tuple[int, ...]) -> Var:
-        inside = at >= rows - spans(rows)[list(chosen), None]
-        kept = as_float(op.greater_or_equal(floats(at), start))
-        return op.mul(floats(inside / inside.sum(axis=1, keepdims=True)), kept)
+    def averager(at: Indices) -> Var:
+        """`[batch, spans, len(at)]`"""
+        inside = at >= rows - spans(rows)[:, None]
+        weights = inside / np.maximum(inside.sum(axis=1, keepdims=True), 1)
+        return op.mul(floats(weights), as_float(op.greater_or_equal(floats(at), start)))
 
-    def average(chosen: tuple[int, ...], *signals: Var) -> list[Var]:
-        weights = averager(position, chosen)
-        return [op.matmul(weights, each) for each in signals]
-
-    def spread(name: str, value: Var, energy: Var, has: Var) -> list[Var]:
-        mean, mean_square, fill = average(ENERGIES[name], value, energy, has)
-        # Keeping a trace of the squared mean drowns what float32 loses in the subtraction.
-        offset = op.div(op.mul(square(mean), floats(1 - 1e-4)), op.add(fill, floats(1e-9)))
-        return [op.relu(op.sub(mean_square, offset)), fill]
-
-    swells = averager(firsts, ENERGIES["swell energy"])
-    pairs = [
-        [part(step, -1), part(has_step, -1)],
-        average(MEANS["level"], levels[0], seen[0]),
-        average(MEANS["residual"], residual, has_residual),
-        spread("level spread", levels[0], square(levels[0]), seen[0]),
-        spread("residual spread", residual, residual_energy, has_residual),
-        average(ENERGIES["step energy"], square(step), has_step),
-        average(ENERGIES["residual energy"], residual_energy, has_residual),
-        [op.matmul(swells, swell_energy), op.matmul(op.matmul(swells, smoother), has_residual)],
-    ]
-    pairs[0][0] = op.mul(pairs[0][0], as_float(op.less(start, floats(rows))))
-    sums, fills = (op.concat(each, axis=1) for each in zip(*pairs, strict=True))
+    over_rows, over_swells = averager(position), averager(firsts)
+    each_row = (levels[0], square(levels[0]), seen[0], residual, residual_energy, has_residual)
+    level_mean, level_energy, level_fill, residual_mean, energy, residual_fill = (
+        op.matmul(over_rows, each) for each in each_row
+    )
+    step_fill = op.matmul(over_rows, has_step)
+    averages = {
+        "step": (op.mul(part(step, -1), part(step_fill, 0, 1)), step_fill),
+        "level": (level_mean, level_fill),
+        "residual": (residual_mean, residual_fill),
+        "level spread": (_spread(level_mean, level_energy, level_fill), level_fill),
+        "residual spread": (_spread(residual_mean, energy, residual_fill), residual_fill),
+        "step energy": (op.matmul(over_rows, square(step)), step_fill),
+        "residual energy": (energy, residual_fill),
+        "swell energy": (op.matmul(over_swells, swell_energy), residual_fill),
+    }
+    sums, fills = (
+        op.concat(
+            [
+                op.gather(averages[name][side], ints(chosen), axis=1)
+                for name, chosen in (MEANS | ENERGIES).items()
+            ],
+            axis=1,
+        )
+        for side in range(2)
+    )
     return Sums(sums, fills, op.concat([part(swell_energy, -1), part(local_energy, -1)], axis=1))
+
+
+def _spread(mean: Var, energy: Var, fill: Var) -> Var:
+    # Keeping a trace of the squared mean drowns what float32 loses in the subtraction.
+    offset = op.div(op.mul(square(mean), floats(1 - 1e-4)), op.add(fill, floats(1e-9)))
+    return op.relu(op.sub(energy, offset))
 
 
 def _after_recovery(swell_energy: Var, local_energy: Var, loudness: Var, firsts: Indices) -> Var:

@@ -30,6 +30,7 @@ _RELIANCE = 0.05
 """The share of a residual's variance that a missing tag may add before it is void."""
 _SHORTER_SPAN_WEIGHT = 4
 _BORROWED_ROWS = 480
+_RISES_PER_RESET = 40
 
 
 class Normal(Struct, frozen=True):
@@ -57,7 +58,7 @@ def describe(values: Floats, window: int, like: Normal | None = None) -> tuple[N
 
     A row of NaN lies between runs. A short history borrows its sense of scale from `like`.
     """
-    tamed = _without_spikes(values)
+    tamed = np.where(_counters(values), np.nan, _without_spikes(values))
     whole, moving = _fit_signals(tamed, None)
     bounds = np.linspace(0, len(values), _FOLDS + 1).astype(int)
     folds = []
@@ -81,6 +82,12 @@ def describe(values: Floats, window: int, like: Normal | None = None) -> tuple[N
     loudness = np.where(moving, 1 / np.maximum(usual, 1e-3), 1).astype(np.float32)
     normal = Normal(window, whole._replace(loudness=loudness), scaling, moving, rows)
     return normal, run_features(sums, scaling)
+
+
+def _counters(values: Floats) -> Flags:
+    """Totals and running hours only rise, but for resets, and so have no normal value."""
+    steps = np.diff(values, axis=0)
+    return np.asarray((steps > 0).sum(axis=0) > _RISES_PER_RESET * ((steps < 0).sum(axis=0) + 1))
 
 
 def _without_spikes(values: Floats) -> Floats:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from spox import Var
 
 from tocsin_trainer.methods import Examples
-from tocsin_trainer.model.features import BRIEF, STATISTICS
+from tocsin_trainer.model.features import STATISTICS, loudest_level
 from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.tensors import Floats, Indices, floats, largest, length
 
@@ -117,9 +117,7 @@ def _pattern(features: Floats) -> Floats:
 
 def _swings(features: Floats) -> bool:
     """Whether the loudest level wanders, so that its sign so far may have been chance."""
-    by_statistic = features.reshape(len(features), len(STATISTICS), -1)
-    means = by_statistic[len(features) // 3 :, STATISTICS.index(("level", BRIEF))]
-    loudest = means[:, np.square(means).sum(axis=0).argmax()]
+    loudest = loudest_level(features[len(features) // 3 :])
     return bool(loudest.std() > _STEADY * abs(loudest.mean()))
 
 

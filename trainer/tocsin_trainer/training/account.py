@@ -71,6 +71,9 @@ def _condition(
             f"That is too little normal to vouch for the false-alarm budget of {budget:g} a week, "
             f"so the limits are extrapolated; {_length(needed)} would do."
         )
+    gains = zip(table.tags, known.normal.signals.gain[0], strict=True)
+    if unused := [tag for tag, gain in gains if not gain and tag != found.memory.condition_tag]:
+        notes.append(f"It ignores tags that are empty or only count upwards: {', '.join(unused)}.")
     if known.detectors.known_faults_only:
         notes.append(
             "Its normal running has upsets of every size, so only faults like the labelled ones "

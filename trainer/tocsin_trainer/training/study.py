@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tocsin_schemas.errors import TocsinError
 from tocsin_trainer import methods
 from tocsin_trainer.history import UNLABELLED, Table
 from tocsin_trainer.methods import Examples
@@ -74,6 +75,12 @@ def study(
         assert parent is not None
         known = parent.conditions[index]
         describe(Visit(index, known.name, known, known.values))
+
+    if not described and not placed:
+        raise TocsinError(
+            f"{settings.origin}: there is nothing to learn from: no normal rows and no named "
+            "fault; give each `unknown` event a name in the labels"
+        )
 
     settings.progress("Describing the faults")
     ordered = list(normals.values())
