@@ -2,9 +2,11 @@ import numpy as np
 
 from tests.support.models import TAGS, toy_model
 from tocsin_agent.core.batch import Batch
+from tocsin_agent.core.clock import NEVER
 from tocsin_agent.core.lane import Lane, Supply
 from tocsin_agent.core.quality import BAD
 from tocsin_agent.core.unit import Unit
+from tocsin_agent.core.watch import Watch
 from tocsin_agent.models.model import Model
 from tocsin_schemas import config
 from tocsin_schemas.card import TagProfile, Thresholds
@@ -19,19 +21,21 @@ def lane(vouches=False, **card):
 
 
 class Plant:
+    skew = 0
+
     def __init__(self, **card):
         self.unit, self.second, self.noise = Unit(lane(**card)), 0, np.random.default_rng(0)
 
-    def run(self, seconds, overloaded=False, **values):
+    def run(self, seconds, overloaded=False, stalled_at=NEVER, **values):
         """A number is sent as it is; a 1-tuple is a level, with noise; None is not sent."""
         for _ in range(seconds):
             self.second += 1
             for tag, value in (dict.fromkeys(TAGS, (10,)) | values).items():
                 if value is not None:
                     noisy = value[0] + self.noise.normal(0, 0.1) if type(value) is tuple else value
-                    self.unit.put(tag, self.second * 1000, noisy)
+                    self.unit.put(tag, (self.second + self.skew) * 1000, noisy)
             for each in self.unit.lanes:
-                each.close(self.second * 1000, overloaded)
+                each.close(self.second * 1000, overloaded, stalled_at)
                 each.batch.run()
             self.unit.settle(self.second * 1000)
         return self.unit.describe()
@@ -188,3 +192,20 @@ def test_samples_are_urgent_only_when_the_next_row_could_bring_an_event():
         plant.run(1, flow=(flow,))
         urgent.append(plant.unit.urgent)
     assert urgent == [False, True, False, False, True, False]
+
+
+def test_a_gap_of_the_agents_own_making_does_not_repeat_an_alarm():
+    plant = Plant()
+    before = plant.run(5, flow=(20,))
+    plant.skew = 60
+    assert plant.run(6, stalled_at=6000, flow=(20,)).alarm_id == before.alarm_id
+    assert [kind for kind, _ in plant.told()] == ["raised", "clock_fault"]
+
+
+def test_a_plant_that_was_stopped_before_a_restart_still_gets_time_to_settle():
+    rules = config.Rules(suppress=config.Suppress(tag="level", below=1, settle=2))
+    before, after = (Watch("mill", Model(toy_model(), "toy"), rules) for _ in range(2))
+    before.skip(before.framer.frame(0, [10, 0, 10]))
+    after.resume(before.annunciator.memory)
+    phases = [after.framer.frame(1000 * row, [10, 10, 10]).phase.name for row in range(3)]
+    assert phases == ["SUPPRESSED", "SUPPRESSED", "WARMING"]

@@ -29,6 +29,7 @@ class Memory(Struct):
     confidence: float = 0.0
     evidence: tuple[Evidence, ...] = ()
     condition: str = ""
+    suppressed: bool = False
     shown: Shown | None = None
     shelves: dict[str, int] = {}
     """For each shelved fault, the wall-clock time at which it returns."""
@@ -62,6 +63,7 @@ class Annunciator:
             memory.shown = Shown(alarm_id, alarm.fault, memory.code)
             self.emit("raised", time)
         state = self.sight = sight
+        memory.suppressed = sight == "suppressed" or (memory.suppressed and sight == "no_data")
         if sight == "normal" and (alarm.fault or memory.shelves):
             state = "shelved" if self._shelved(alarm.fault) else "alarm" if alarm.fault else sight
         if state != self.state:

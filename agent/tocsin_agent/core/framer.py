@@ -20,6 +20,8 @@ class Phase(Enum):
     BLIND = auto()
     SUPPRESSED = auto()
     GAP = auto()
+    STALL = auto()
+    """A gap that is the agent's own doing, and so says nothing of the fault."""
     SHED = auto()
     """Ready, but passed over by an overloaded gateway."""
 
@@ -83,6 +85,10 @@ class Framer:
         """After a restart, a source may repeat the samples of rows that were recorded before it."""
         return self.time is not None and 0 <= self.time - time <= self._max_gap
 
+    def start_settling(self) -> None:
+        if self._suppress:
+            self._settle_rows = math.ceil(self._suppress.settle * 1000 / self._period) + 1
+
     def blind(self, missing: int) -> bool:
         return missing > self._card.max_missing or missing == self._tags
 
@@ -144,7 +150,7 @@ class Framer:
             or _rounded(value) == rule.equals
         )
         if stopped:
-            self._settle_rows = math.ceil(rule.settle * 1000 / self._period) + 1
+            self.start_settling()
         elif self._settle_rows:
             self._settle_rows -= 1
         return self._settle_rows > 0

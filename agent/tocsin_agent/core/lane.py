@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tocsin_agent.core.batch import Batch
+from tocsin_agent.core.clock import GRACE, NEVER
 from tocsin_agent.core.feed import Feed
 from tocsin_agent.core.framer import Frame, Phase
 from tocsin_agent.core.grid import Grid
@@ -56,13 +57,15 @@ class Lane:
             if recent or hold == float("inf"):
                 self.grid.recall(tag, value, recent)
 
-    def close(self, now: int, overloaded: bool = False) -> None:
+    def close(self, now: int, overloaded: bool = False, stalled_at: int = NEVER) -> None:
         """Overload thins out the judging of a calm unit. Every row still enters its window."""
         watch = self.watch
         for time, values in self.grid.close(now):
             if values and watch.framer.has_row(time):
                 continue
             frame = watch.framer.frame(time, values)
+            if values is None and now - stalled_at <= GRACE + 3 * self.card.period_ms:
+                frame = frame._replace(phase=Phase.STALL)
             if overloaded and frame.phase is Phase.READY and watch.framer.good_rows % _THINNING:
                 alarm = watch.annunciator.memory.alarm
                 if not (alarm.fault or alarm.abnormal_rows):
@@ -89,7 +92,7 @@ class Lane:
     def _took(self, frame: Frame, outputs: Outputs | None, index: int) -> None:
         fault = self.watch.annunciator.memory.alarm.fault
         self.taken.append((frame, fault))
-        if frame.phase is Phase.GAP:
+        if frame.phase is Phase.GAP or frame.phase is Phase.STALL:
             return
         self.flaws = frame.flaws
         self.rows += 1

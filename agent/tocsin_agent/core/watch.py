@@ -15,6 +15,7 @@ TOP_TAGS = 3
 _SIGHTS: dict[Phase, UnitState] = {
     Phase.WARMING: "warming",
     Phase.READY: "no_data",
+    Phase.STALL: "warming",
     Phase.BLIND: "no_data",
     Phase.GAP: "no_data",
     Phase.SUPPRESSED: "suppressed",
@@ -103,6 +104,12 @@ class Watch:
         else:
             alarm.interrupt()
         self.annunciator.update(frame.time, _SIGHTS[frame.phase], "suppressed")
+
+    def resume(self, memory: Memory) -> None:
+        """Carry on from before a restart. A plant that was stopped gets its whole time to settle."""
+        self.annunciator.memory = memory
+        if memory.suppressed:
+            self.framer.start_settling()
 
     def take_over(self, other: "Watch") -> None:
         """Carry on another watch's alarm, shelves and state under this model and these rules."""

@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 
 from tocsin_agent.core.framer import Frame
-from tocsin_agent.service.database import is_damage, open_database, set_aside
+from tocsin_agent.service.database import damage, is_damage, open_database, set_aside
 from tocsin_schemas.card import Card
 
 log = logging.getLogger(__name__)
@@ -131,6 +131,8 @@ class Recorder:
                 rows[:0] = [(first + number * period, row) for number, row in enumerate(picked)]
         except sqlite3.Error as error:
             self._fail(error)
+        except (ValueError, TypeError, msgspec.DecodeError) as error:
+            self._fail(damage(str(error)))
         return rows[-count:]
 
     def close(self) -> None:
