@@ -40,7 +40,6 @@ def commands(move: Move, known: Sequence[str]) -> pl.DataFrame:
         ways = {
             "`train` on the new rows alone": ("train", early),
             "`adapt`": ("adapt", parent, early),
-            "`adapt --condition new`": ("adapt", parent, early, "--condition", "new"),
             "`adapt --method imtl`": ("adapt", parent, early, "--method", "imtl"),
             "`adapt --method tca`": ("adapt", parent, early, "--method", "tca"),
         }
