@@ -106,7 +106,7 @@ class Watch:
         self.annunciator.update(frame.time, _SIGHTS[frame.phase], "suppressed")
 
     def resume(self, memory: Memory) -> None:
-        """Carry on from before a restart. A plant that was stopped gets its whole time to settle."""
+        """Carry on from before a restart. A plant that was stopped gets time to settle."""
         self.annunciator.memory = memory
         if memory.suppressed:
             self.framer.start_settling()

@@ -175,7 +175,8 @@ class Recorder:
             layout, rows = self._layout(database, chunk.card), chunk.values.tobytes()
             head = ask(
                 "INSERT INTO chunks VALUES (NULL, :unit,"
-                " (SELECT chunk FROM heads WHERE unit = :unit), :layout, :first, :last, :kept, :rows)",
+                " (SELECT chunk FROM heads WHERE unit = :unit),"
+                " :layout, :first, :last, :kept, :rows)",
                 vars(chunk) | {"unit": unit, "layout": layout, "rows": rows},
             ).lastrowid
             ask("REPLACE INTO heads VALUES (?, ?)", (unit, head))
