@@ -14,8 +14,11 @@ from benchmarks.pages import DOCS, data_option, publish
 Tables = Iterator[tuple[str, pl.DataFrame]]
 
 
-def targets(data: Path, folder: Path) -> Tables:
+def breaks(data: Path, folder: Path) -> Tables:
     yield "breaks", alarms.breaks(data, folder)
+
+
+def federated(data: Path, folder: Path) -> Tables:
     yield "federated alarms", alarms.federation(plants.tennessee_eastman(data, folder), folder)
 
 
@@ -27,7 +30,7 @@ def eastman(data: Path, folder: Path) -> Tables:
     return windows.tables(plants.tennessee_eastman(data, folder))
 
 
-_PARTS = {part.__name__: part for part in (targets, machine, eastman)}
+_PARTS = {part.__name__: part for part in (breaks, federated, machine, eastman)}
 
 
 @click.command(help=__doc__)
