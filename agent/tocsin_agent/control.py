@@ -40,12 +40,14 @@ def socket_address(state_dir: Path) -> Iterator[str]:
         os.close(folder)
 
 
-def ask(config: Config, command: str, **arguments: Any) -> Any:
-    path = config.state_dir / SOCKET
+def ask(config: Config | Path, command: str, **arguments: Any) -> Any:
+    """`config` may be just its state directory."""
+    state_dir = config if isinstance(config, Path) else config.state_dir
+    path = state_dir / SOCKET
     try:
         with socket.socket(socket.AF_UNIX) as line:
             line.settimeout(_PATIENCE)
-            with socket_address(config.state_dir) as address:
+            with socket_address(state_dir) as address:
                 line.connect(address)
             line.sendall(msgspec.msgpack.encode(Request(command, arguments)))
             line.shutdown(socket.SHUT_WR)
@@ -53,6 +55,8 @@ def ask(config: Config, command: str, **arguments: Any) -> Any:
                 reply = msgspec.msgpack.decode(answer.read(), type=Reply)
     except (FileNotFoundError, ConnectionRefusedError):
         raise TocsinError(f"the agent is not running: nothing listens at {path}") from None
+    except UnicodeEncodeError as error:
+        raise TocsinError(f"{error.object!r} is not UTF-8 text; see to the terminal") from None
     except PermissionError:
         raise TocsinError(f"{path}: only the agent's user and root may use it; try sudo") from None
     except (OSError, msgspec.DecodeError):

@@ -16,6 +16,7 @@ from tocsin_schemas.messages import Priority
 
 Rows = Annotated[int, Meta(ge=1)]
 _NAME = re.compile(r"\w[\w .-]{0,63}")
+_STATE_DIR = Path("/var/lib/tocsin")
 
 
 class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -91,7 +92,7 @@ class Storage(Table, frozen=True, kw_only=True):
 class Page(Table, frozen=True, kw_only=True):
     """The read-only status page, with metrics and a health check."""
 
-    host: str = "127.0.0.1"
+    host: Annotated[str, Meta(pattern=r"^[A-Za-z0-9:][A-Za-z0-9:.%_-]*$")] = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8470
 
 
@@ -99,7 +100,7 @@ class Config(Table, frozen=True, kw_only=True):
     """The config of one gateway. Relative paths start at the file."""
 
     name: str
-    state_dir: Path = field(default_factory=lambda: Path("/var/lib/tocsin"))
+    state_dir: Path = field(default_factory=lambda: _STATE_DIR)
     heartbeat: Annotated[float, Meta(ge=0.1, le=3600)] = 5
     """Seconds between status messages."""
     scada: Scada
@@ -144,6 +145,18 @@ def load_config(path: Path) -> Config:
         raise TocsinError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise TocsinError(f"{path}: {str(error).replace('`$.', '`')}") from None
+
+
+def state_dir_in(path: Path) -> Path | None:
+    """Read that one line of a config whose others may be wrong. None if it is no config at all."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(limits.CONFIG_BYTES)
+        if line := re.search(r"(?m)^[ \t\"']*state_dir.*", text):
+            return path.absolute().parent / str(tomllib.loads(line[0])["state_dir"])
+    except (OSError, ValueError, KeyError, RecursionError):
+        return None
+    return _STATE_DIR if "[scada]" in text else None
 
 
 def _check_entries(tables: dict[str, Any], to_path: Any) -> None:

@@ -75,6 +75,7 @@ def test_under_systemd_secrets_come_from_its_credentials(path, monkeypatch):
         ("mill.onnx", "other.onnx", "other.onnx: No such file"),
         ("mill.onnx", "agent.toml", "not a whole ONNX file"),
         ('address = "mill/{tag}"', 'suppress = { tag = "on" }', "`below`, `above` or `equals`"),
+        ("[scada]", '[page]\nhost = ""\n[scada]', "`page.host`"),
         ('name = "gw"', "name = " + "[" * 5000, "recursion"),
     ],
     ids=lambda text: text[:20],

@@ -43,6 +43,17 @@ def test_an_alarm_its_window_and_a_shelf_survive_a_restart(tmp_path, broker, end
         assert rig.story() == [("raised", "blockage"), ("cleared", "blockage")]
 
 
+def test_a_restart_does_not_cut_short_the_settling_of_a_plant(tmp_path, broker):
+    extra = 'suppress = { tag = "pressure", below = 1, settle = 600 }'
+    with Rig(tmp_path, broker, extra=extra) as rig:
+        rig.send(3, pressure=0)
+        rig.send(2, flow=20)
+        rig.agent.stop()
+        rig.agent.start()
+        assert rig.send(5, flow=20)["state"] == "suppressed"
+        assert rig.send(8, flow=20)["state"] == "alarm"
+
+
 def test_a_shelf_hides_an_alarm_and_expires(rig):
     rig.send(4, flow=20)
     rig.agent.must("shelve", "mill", "--reason", "being flushed")

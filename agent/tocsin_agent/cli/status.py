@@ -45,8 +45,9 @@ def _all(found: dict[str, Any]) -> Iterator[str]:
 
 
 def _connection(label: str, health: dict[str, Any]) -> str:
-    word = "connected" if health["connected"] else f"DOWN ({health['error'] or 'connecting'})"
-    return f"{label}: {word}"
+    if not health["connected"]:
+        return f"{label}: DOWN ({health['error'] or 'connecting'})"
+    return f"{label}: connected" + (f" ({health['error']})" if health["error"] else "")
 
 
 def _unit(unit: dict[str, Any], state: dict[str, Any]) -> Iterator[tuple[str, str]]:

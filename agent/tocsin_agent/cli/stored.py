@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from tocsin_agent.cli.options import config_option
+from tocsin_agent.cli.options import config_option, find_state_dir
 from tocsin_agent.commandline import Duration
 from tocsin_schemas.errors import TocsinError
 
@@ -18,10 +18,9 @@ def audit(as_json: bool, config_path: Path) -> None:
     import msgspec
 
     from tocsin_agent.service.store import audit_log
-    from tocsin_schemas.config import load_config
     from tocsin_schemas.times import iso
 
-    for at, event in audit_log(load_config(config_path).state_dir):
+    for at, event in audit_log(find_state_dir(config_path)):
         if as_json:
             click.echo(msgspec.json.encode({"at": iso(at), **msgspec.structs.asdict(event)}))
         else:
@@ -45,9 +44,8 @@ def export(
     """
     from tocsin_agent.control import ask
     from tocsin_agent.service.export import export_unit
-    from tocsin_schemas.config import load_config
 
-    config = load_config(config_path)
+    state_dir = find_state_dir(config_path)
     out = out or Path(f"{unit}.csv")
     labels = labels or out.with_name(f"{out.stem}.labels.csv")
     if out.suffix.lower() in (".parquet", ".xlsx"):
@@ -55,7 +53,7 @@ def export(
     if labels.exists() or labels.resolve() == out.resolve():
         raise TocsinError(f"{labels}: it may hold your corrections; move it, or give --labels")
     with contextlib.suppress(TocsinError):  # a stopped agent has saved everything
-        ask(config, "save")
-    rows, alarms = export_unit(config.state_dir, unit, out, labels, last)
+        ask(state_dir, "save")
+    rows, alarms = export_unit(state_dir, unit, out, labels, last)
     click.echo(f"{out}: {rows:,} rows\n{labels}: {alarms:,} alarms, model-labelled")
     click.echo(f"Correct them, then run: tocsin adapt MODEL {out} --labels {labels} --out NEW.onnx")

@@ -1,6 +1,7 @@
 """The model files that a gateway keeps, each under its id, and those it has loaded."""
 
 import asyncio
+import contextlib
 import ctypes
 import sys
 from collections.abc import Collection
@@ -75,4 +76,5 @@ class Library:
     def delete_others(self, wanted: Collection[str]) -> None:
         for path in self._folder.glob("*"):
             if path.suffix in (".onnx", ".part") and path.stem not in wanted:
-                path.unlink()
+                with contextlib.suppress(OSError):  # it only takes up room
+                    path.unlink()

@@ -61,4 +61,6 @@ class _Figures(Collector):
                 states.add_metric([name, state], unit["state"]["state"] == state)
             alarms.add_metric([name], unit["state"]["alarm"])
             degraded.add_metric([name], len(unit["degraded"]))
+        for name in view["failed_units"]:
+            states.add_metric([name, "no_data"], 1)
         yield from (states, alarms, degraded)

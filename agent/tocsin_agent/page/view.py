@@ -19,9 +19,10 @@ def page_view(gateway: Gateway) -> dict[str, Any]:
 def troubles(view: dict[str, Any]) -> list[str]:
     """Why an alarm might not get through. A fault in the plant is not one of them."""
     links = {"SCADA": view["scada"]} | {f"source {n}": h for n, h in view["sources"].items()}
-    units = view["units"].items()
+    units, scada = view["units"].items(), view["scada"]
     return [
         *(f"{name} is down" for name, health in links.items() if not health["connected"]),
+        *([f"SCADA: {scada['error']}"] if scada["connected"] and scada["error"] else []),
         *(f"{name} is not running: {why}" for name, why in view["failed_units"].items()),
         *(f"{name} has no data" for name, unit in units if unit["state"]["state"] == "no_data"),
         *filter(None, [view["storage_error"], view["overloaded"] and "the gateway is overloaded"]),

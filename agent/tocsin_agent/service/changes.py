@@ -81,12 +81,21 @@ class Changes:
             return f"{name}: {slots.live} is already the live model"
         if previous is None:
             previous = (slots.live, *slots.previous)[:HISTORY]
-        self._save(name, incoming=lane.model.id, previous_after=previous, deployed=deployed)
+        self._save(name, incoming=lane.model.id, previous_after=previous, deployed_after=deployed)
         unit.set_incoming(lane)
         if unit.incoming_is_ready():
             return self._switch(name, lane, why)
         detail = f"{lane.model.id} ({why}) takes over from {slots.live} once it has its rows"
         return self._tell(name, "model_pending", detail)
+
+    def follow_config(self, name: str, batch: Batch) -> None:
+        """Head for the model that the config names, unless another has been deployed."""
+        unit, slots = self.unit(name), self._slots(name)
+        if slots.deployed or (unit.incoming and slots.deployed_after):
+            return
+        if (unit.incoming or unit.live).batch is not batch:
+            lane = unit.prime(self._gateway.lane(name, batch))
+            self.bring_in(name, lane, "the config's model changed", deployed=False)
 
     def refuse(self, name: str, error: Exception, by: str) -> TocsinError:
         self._tell(name, "model_refused", f"{error} (offered by {by})")
@@ -135,7 +144,8 @@ class Changes:
         unit, slots = self.unit(name), self._slots(name)
         unit.set_incoming(None)
         unit.switch(lane)
-        self._save(name, live=lane.model.id, previous=slots.previous_after, incoming="")
+        self._save(name, previous=slots.previous_after, deployed=slots.deployed_after)
+        self._save(name, live=lane.model.id, incoming="")
         return self._tell(name, "model_changed", f"from {slots.live} to {lane.model.id}: {why}")
 
     def _give_up(self, name: str, why: str) -> str:

@@ -25,7 +25,8 @@ _PATIENCE = 30
 
 async def serve_commands(state_dir: Path, commands: Mapping[str, Command]) -> asyncio.Server:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(OSError):
+        # A stop cancels a command that is under way, and Python 3.11 would log that as a crash.
+        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
             try:
                 by = _user(writer.get_extra_info("socket"))
                 request = msgspec.msgpack.decode(await _read(reader), type=Request)

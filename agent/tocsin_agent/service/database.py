@@ -6,10 +6,15 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from tocsin_schemas.errors import TocsinError
 
 log = logging.getLogger(__name__)
+
+_Value = TypeVar("_Value")
 
 
 def open_database(path: Path, version: int, settings: str, schema: str) -> sqlite3.Connection:
@@ -29,6 +34,20 @@ def open_database(path: Path, version: int, settings: str, schema: str) -> sqlit
         set_aside(path, error)
         return open_database(path, version, settings, schema)
     return database
+
+
+def damage(what: str) -> sqlite3.Error:
+    """SQLite keeps no checksums, so a value that has rotted shows only to its reader."""
+    error = sqlite3.DatabaseError(f"a stored value is damaged: {what}")
+    error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+    return error
+
+
+def decode(stored: bytes, kind: type[_Value]) -> _Value:
+    try:
+        return msgspec.json.decode(stored, type=kind)
+    except (msgspec.DecodeError, TypeError, UnicodeDecodeError) as error:
+        raise damage(str(error)) from None
 
 
 def is_damage(error: sqlite3.Error) -> bool:

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from tocsin_agent.files import FORMULA, replacing
-from tocsin_agent.service.database import reading
+from tocsin_agent.service.database import damage, decode, reading
 from tocsin_agent.service.recorder import FILE, FORMAT_VERSION
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.times import iso
@@ -31,7 +30,7 @@ def export_unit(
         chunks = [chunk for chunk in chunks if chunk[3] >= since]
         used = {chunk[1] for chunk in chunks}
         layouts = {
-            id: (msgspec.json.decode(tags), period)
+            id: (decode(tags, list[str]), period)
             for id, tags, period in ask("SELECT * FROM layouts ORDER BY id DESC")
             if id in used
         }
@@ -43,6 +42,8 @@ def export_unit(
             for id, layout, first, end in chunks:
                 (data,) = ask("SELECT rows FROM chunks WHERE id = ?", [id]).fetchone()
                 times = range(first, end + 1, layouts[layout][1])
+                if not isinstance(data, bytes) or len(data) != 4 * len(times) * len(places[layout]):
+                    raise damage(f"the rows at {iso(first)}; --last can leave them out")
                 values = np.full((len(times), len(tags)), np.nan, np.float32)
                 values[:, places[layout]] = np.frombuffer(data, "<f4").reshape(len(times), -1)
                 lines = [

@@ -41,7 +41,7 @@ def _models_in(folder: str) -> list[tuple[Path, tuple[int, int]]]:
     try:
         with os.scandir(folder) as entries:
             files = [e for e in entries if e.name.lower().endswith(".onnx") and e.name[0] != "."]
-        marks = [(Path(file), _mark(file.stat())) for file in files]
+        marks = [(Path(file), _mark(Path(file))) for file in files]
         return sorted(marks, key=lambda each: each[1])
     except OSError:
         with contextlib.suppress(OSError):
@@ -49,7 +49,11 @@ def _models_in(folder: str) -> list[tuple[Path, tuple[int, int]]]:
         return []
 
 
-def _mark(status: os.stat_result) -> tuple[int, int]:
+def _mark(path: Path) -> tuple[int, int]:
+    try:
+        status = path.stat()
+    except OSError:  # a link may lead nowhere, or where the service cannot go
+        status = path.lstat()
     return status.st_ctime_ns, status.st_size
 
 
@@ -62,11 +66,16 @@ async def _offer(changes: Changes, name: str, path: Path, mark: tuple[int, int])
         try:
             data = await asyncio.to_thread(read_model_file, path)
         except TocsinError as error:
-            raise changes.refuse(name, error, _BY) from None
-        await changes.deploy(name, data, path.name.encode(errors="replace").decode(), False, _BY)
+            raise changes.refuse(name, TocsinError(_legible(str(error))), _BY) from None
+        await changes.deploy(name, data, _legible(path.name), False, _BY)
     except TocsinError as error:
-        write_atomically(note, f"{error}\n".encode(errors="replace") + signature)
+        write_atomically(note, f"{error}\n".encode() + signature)
         return
     note.unlink(missing_ok=True)
-    if _mark(path.stat()) == mark:
+    if _mark(path) == mark:
         path.unlink()
+
+
+def _legible(text: str) -> str:
+    """A file's name need not be UTF-8, and an event must be."""
+    return text.encode(errors="replace").decode()

@@ -86,9 +86,12 @@ class Operations:
             model=unit.live.model.id,
             detail=f"a test, by {by}",
         )
+        dropped = gateway.store.dropped
         gateway.announce({}, [event])
         gateway.board.test(name, unit, gateway.clock.now(), duration)
         for _ in range(_DELIVERY_POLLS):
+            if gateway.store.dropped > dropped:
+                raise TocsinError("the outbox is full, so the test may be lost; see `status`")
             if [row[0] for row in gateway.store.after(event.sequence - 1, 1)] != [event.sequence]:
                 return f"{name}: the SCADA broker acknowledged the test, event {event.id}"
             await asyncio.sleep(_POLL)

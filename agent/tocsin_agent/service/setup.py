@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from tocsin_agent.core.annunciator import Annunciator
 from tocsin_agent.core.batch import Batch
 from tocsin_agent.core.unit import Unit
 from tocsin_agent.models.files import read_model_file
@@ -20,10 +22,8 @@ from tocsin_agent.service.links import Link, make_lane
 from tocsin_agent.service.store import UnitRecord
 from tocsin_agent.supervisor import supervise
 from tocsin_schemas.card import UNKNOWN
-from tocsin_schemas.config import Config, load_config
+from tocsin_schemas.config import Config, Rules, load_config
 from tocsin_schemas.errors import TocsinError
-from tocsin_schemas.messages import State
-from tocsin_schemas.times import iso
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,14 @@ class _Plan:
     """By slot: `live`, `incoming`, `shadow`."""
     from_config: Batch | None = None
     losses: list[str] = field(default_factory=list)
+
+    def drop_unfit(self, check: Callable[[Batch], object]) -> None:
+        """A candidate that the config no longer suits must not keep the live model from running."""
+        for slot in self.models.keys() - {"live"}:
+            try:
+                check(self.models[slot])
+            except TocsinError as error:
+                self.losses.append(f"{self.models.pop(slot).model.id} ({slot}): {error}")
 
 
 class Setup:
@@ -103,6 +111,8 @@ class Setup:
     async def _replace_scada(self, link: ScadaLink) -> None:
         await self._stop_scada()
         self._gateway.scada = link
+        if self._scada_task:
+            link.beat(self._gateway.status())  # the old link has just said "offline"
         retrying = supervise("scada", link.run, self._gateway.scada_health)
         self._scada_task = asyncio.create_task(retrying)
 
@@ -128,6 +138,8 @@ class Setup:
                     plan.from_config = files[unit.model]
                     if name not in gateway.units:
                         plan.models["live"] = plan.from_config
+                if name not in gateway.units:
+                    plan.drop_unfit(partial(make_lane, name, unit, links=links))
                 for batch in filter(None, {*plan.models.values(), plan.from_config}):
                     make_lane(name, unit, batch, links)
                 plans[name] = plan
@@ -142,7 +154,9 @@ class Setup:
         plan, slots = _Plan(), self._gateway.store.units.get(name, UnitRecord()).models
         ids = {"live": slots.live, "incoming": slots.incoming, "shadow": slots.shadow}
         if not (slots.deployed or name in self._gateway.units):
-            del ids["live"], ids["incoming"]
+            del ids["live"]
+            if not slots.deployed_after:
+                del ids["incoming"]
         for slot, id in ids.items():
             for candidate in filter(None, (id, *(slots.previous if slot == "live" else ()))):
                 try:
@@ -162,28 +176,44 @@ class Setup:
 
     def _install(self, plans: dict[str, _Plan]) -> None:
         gateway = self._gateway
-        removed = {name: unit for name, unit in gateway.units.items() if name not in plans}
-        for unit in removed.values():
-            unit.annunciator.memory.alarm.end()
-            unit.annunciator.update(unit.annunciator.time, "no_data", "the unit was removed")
-        gateway.announce(removed)
+        for name in sorted(gateway.store.units.keys() - gateway.config.units.keys()):
+            self._retire(name)
         gateway.units = {name: self._unit(name, plan) for name, plan in plans.items()}
         gateway.rebind()
         gateway.store.add([], plans)
         gateway.announce(gateway.units, force=True)
         for name, plan in plans.items():
             unit = gateway.units[name]
-            if plan.from_config and all(lane.batch is not plan.from_config for lane in unit.lanes):
-                lane = unit.prime(gateway.lane(name, plan.from_config))
-                self._changes.bring_in(name, lane, "the config's model changed", deployed=False)
+            if plan.from_config:
+                self._changes.follow_config(name, plan.from_config)
             known = {UNKNOWN, *(each.name for each in unit.live.card.classes)}
             for fault in gateway.config.units[name].faults.keys() - known:
                 log.warning("%s: the config has the fault %r, and the model has not", name, fault)
         for name, reason in gateway.broken.items():
             log.error("%s is not running: %s", name, reason)
-            shown, time = gateway.store.units.get(name, UnitRecord()).memory.shown, iso(wall_time())
-            state = State(state="no_data", alarm=bool(shown), since=time, model="", time=time)
-            gateway.scada.show(name, state)
+            gateway.scada.show(name, self._idle(name).describe(""))
+
+    def _idle(self, name: str) -> Annunciator:
+        """The voice of a unit that does not run."""
+        memory = self._gateway.store.units.get(name, UnitRecord()).memory
+        rules = self._gateway.config.units.get(name, Rules())
+        annunciator = Annunciator(name, "", rules, memory, wall_time())
+        annunciator.state = "no_data"
+        return annunciator
+
+    def _retire(self, name: str) -> None:
+        """End a removed unit's alarm, even if it was removed while the agent was stopped."""
+        gateway = self._gateway
+        unit = gateway.units.get(name)
+        annunciator = unit.annunciator if unit else self._idle(name)
+        annunciator.memory.alarm.end()
+        annunciator.update(annunciator.time, "no_data", "the unit was removed")
+        if annunciator.events:
+            gateway.announce({}, annunciator.events)
+            gateway.store.add([], [name])
+        if not gateway.units:
+            # The link takes off the broker only the topics that it knows of.
+            gateway.scada.show(name, annunciator.describe(""))
 
     def _unit(self, name: str, plan: _Plan) -> Unit:
         lane = partial(self._gateway.lane, name)
@@ -204,7 +234,7 @@ class Setup:
         """Take up the stored alarm, and say so if the model is not the one that last ran."""
         record = self._gateway.store.units.setdefault(name, UnitRecord())
         annunciator, slots = unit.annunciator, record.models
-        annunciator.memory = record.memory
+        unit.live.watch.resume(record.memory)
         ids = dict.fromkeys(("incoming", "shadow"), "")
         ids |= {slot: batch.model.id for slot, batch in plan.models.items()}
         record.models = replace(slots, **ids, deployed=plan.from_config is None)

@@ -5,6 +5,7 @@ alarm is never raised twice, nor a model changed without a word. While the disk 
 in memory, events are sent from there, and each later `commit` tries again.
 """
 
+import contextlib
 import logging
 import secrets
 import sqlite3
@@ -18,7 +19,7 @@ from msgspec import Struct, field
 
 from tocsin_agent.core.annunciator import Memory
 from tocsin_agent.service.clocks import wall_time
-from tocsin_agent.service.database import is_damage, open_database, reading, set_aside
+from tocsin_agent.service.database import decode, is_damage, open_database, reading, set_aside
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Event
 
@@ -59,7 +60,8 @@ class Slots(Struct, frozen=True):
     """For `rollback`, latest first."""
     incoming: str = ""
     previous_after: tuple[str, ...] = ()
-    """What `previous` becomes when the incoming model takes over."""
+    deployed_after: bool = False
+    """What `previous` and `deployed` become when the incoming model takes over."""
     shadow: str = ""
 
     def ids(self) -> set[str]:
@@ -97,12 +99,12 @@ def audit_log(state_dir: Path) -> list[tuple[int, Event]]:
     """Each entry's time on the gateway's clock, and its event."""
     with reading(state_dir / FILE, FORMAT_VERSION) as database:
         rows = database.execute("SELECT at, event FROM audit ORDER BY number").fetchall()
-    return [(at, msgspec.json.decode(event, type=Event)) for at, event in rows]
+        return [(at, decode(event, Event)) for at, event in rows]
 
 
 def _read_units(database: sqlite3.Connection) -> dict[str, UnitRecord]:
     rows = database.execute("SELECT name, record FROM units").fetchall()
-    return {name: msgspec.json.decode(record, type=UnitRecord) for name, record in rows}
+    return {name: decode(record, UnitRecord) for name, record in rows}
 
 
 class Store:
@@ -116,6 +118,7 @@ class Store:
         self._audit: list[tuple[int, bytes]] = []
         self._changed: set[str] = set()
         self._tallies_changed = False
+        self._damage: sqlite3.Error | None = None
         try:
             self._load()
         except sqlite3.Error as error:
@@ -132,7 +135,7 @@ class Store:
         self.waiting: int = ask("SELECT count(payload) FROM outbox").fetchone()[0]
         self._sequence = ask("SELECT coalesce(max(seq), 0) FROM sqlite_sequence").fetchone()[0]
         tallies = ask("SELECT unit, tally FROM dropped").fetchall()
-        self._tallies = {unit: msgspec.json.decode(tally, type=Tally) for unit, tally in tallies}
+        self._tallies = {unit: decode(tally, Tally) for unit, tally in tallies}
 
     def add(self, events: Iterable[Event], changed: Iterable[str] = ()) -> None:
         """Number the events, and save them with the records of the units that have changed."""
@@ -175,6 +178,8 @@ class Store:
         return tallies
 
     def commit(self) -> None:
+        if self._damage:
+            self._begin_again(self._damage)
         if not (self._unsaved or self._gone or self._audit or self._changed):
             return
         try:
@@ -190,6 +195,18 @@ class Store:
     def close(self) -> None:
         self.commit()
         self._database.close()
+
+    def _begin_again(self, error: sqlite3.Error) -> None:
+        """A damaged file never mends. The new one gets what memory holds, and what can be read."""
+        saved = self._saved("true ORDER BY sequence", (), self.waiting)
+        self._unsaved = {row.sequence: row for row in saved} | self._unsaved
+        self.dropped += max(self.waiting - len(self._unsaved), 0)
+        self.waiting, self._tallies_changed, self._damage = len(self._unsaved), True, None
+        self._changed.update(self.units)
+        self._database.close()
+        with contextlib.suppress(sqlite3.Error, OSError):  # then each commit fails, and says so
+            set_aside(self._path, error)
+            self._database = open_database(self._path, FORMAT_VERSION, _SETTINGS, _SCHEMA)
 
     def _write(self) -> None:
         one, many, encode = self._database.execute, self._database.executemany, msgspec.json.encode
@@ -240,3 +257,5 @@ class Store:
                 "%s: %s; events are sent from memory until it can be written", self._path, error
             )
         self.error = f"{FILE}: {error}"
+        if is_damage(error):
+            self._damage = error
