@@ -12,6 +12,7 @@ from tocsin_schemas.config import Rules
 from tocsin_schemas.messages import Evidence, UnitState
 
 TOP_TAGS = 3
+_EARNED, _LOUD, _UNLIKELY = 0.3, 1.5, 0.2
 _SIGHTS: dict[Phase, UnitState] = {
     Phase.WARMING: "warming",
     Phase.READY: "no_data",
@@ -121,17 +122,21 @@ class Watch:
         memory = self.annunciator.memory
         probabilities = outputs.probabilities[index].tolist()
         likeliest = max(probabilities[1:], default=0.0)
-        if likeliest > 0 and outputs.novelty[index] <= self.card.thresholds.novelty:
+        thresholds, before = self.card.thresholds, memory.alarm.fault
+        earned = before != UNKNOWN and before in self._named and memory.confidence >= _EARNED
+        if earned and likeliest < probabilities[0]:
+            # A fault that is fading looks most like normal, and its next best name is chance.
+            memory.alarm.abnormal(frame.time, before, self._named[before], frame.fresh)
+            return
+        # A faint fault may well look like normal. A loud one that does is like no known fault.
+        loud = self.abnormality > _LOUD * thresholds.abnormality
+        unlike = loud and likeliest < _UNLIKELY * probabilities[0]
+        if likeliest > 0 and not unlike and outputs.novelty[index] <= thresholds.novelty:
             fault = self._classes[probabilities.index(likeliest, 1)]
             confidence = likeliest
         else:
             fault = self._classes[0]
             confidence = 1 - probabilities[0] if probabilities[1:] else 1.0
-        before = memory.alarm.fault
-        if before in self._named and fault.name != before and confidence < probabilities[0]:
-            # A fault that is fading looks most like normal, and its next best name is chance.
-            memory.alarm.abnormal(frame.time, before, self._named[before], frame.fresh)
-            return
         memory.alarm.abnormal(frame.time, fault.name, fault, frame.fresh)
         if memory.alarm.fault == fault.name:
             memory.code, memory.confidence = fault.code, _short(confidence, 3) or 0.0

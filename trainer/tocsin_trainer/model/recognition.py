@@ -30,7 +30,7 @@ _NOISE, _OUT_OF_STEP = 4.5, 0.8
 """A tag may be off the straight path by its noise, and by this share of how far it has come."""
 _SETTLING_ROWS = 4
 _FAR = 0.3
-_STALL_ROWS, _LEAST_ADVANCE = 24, 0.04
+_STALL_ROWS, _LEAST_ADVANCE, _LEAST_OVERALL = 24, 0.04, 0.25
 
 
 def _scales(normals: Sequence[Normal]) -> tuple[Floats, Floats, Floats]:
@@ -109,6 +109,15 @@ def changeover_graph(
     earlier = total(part(progress, -2 * half, -half), 1, keep=True)
     later = total(part(progress, -half), 1, keep=True)
     advancing = op.greater(op.abs(op.sub(later, earlier)), op.mul(later, floats(_LEAST_ADVANCE)))
+    # Against all of its rows too, or noise would now and then pass for progress.
+    rows = total(under_way, 1, keep=True)
+    overall = op.div(total(op.mul(under_way, progress), 1, keep=True), op.add(rows, floats(1e-6)))
+    now = op.div(later, floats(half))
+    moved_on = op.greater(
+        op.abs(op.sub(now, overall)),
+        op.mul(op.min([now, op.abs(op.sub(floats(1.1), now))]), floats(_LEAST_OVERALL)),
+    )
+    advancing = op.and_(advancing, op.or_(moved_on, op.less(rows, floats(_STALL_ROWS))))
     arrived = op.less(total(part(under_way, -half), 1, keep=True), floats(half / 2))
     came_far = op.greater(largest(op.mul(under_way, progress), 1, keep=True), floats(_FAR))
     began_before = op.greater(part(under_way, 0, 1), floats(0))
