@@ -12,7 +12,7 @@ from tocsin_agent.files import write_atomically
 from tocsin_agent.models.files import model_id, read_model_file
 from tocsin_agent.models.model import Model
 from tocsin_agent.models.trial import try_apart
-from tocsin_agent.service.store import stored_units
+from tocsin_agent.service.store import FILE, stored_units
 from tocsin_schemas.config import Config
 from tocsin_schemas.errors import TocsinError
 
@@ -74,6 +74,9 @@ class Library:
             libc.malloc_trim(0)
 
     def delete_others(self, wanted: Collection[str]) -> None:
+        """But while a damaged state file lies there, one of them may be the deployed model."""
+        if any(self._folder.parent.glob(f"damaged-*-{FILE}")):
+            return
         for path in self._folder.glob("*"):
             if path.suffix in (".onnx", ".part") and path.stem not in wanted:
                 with contextlib.suppress(OSError):  # it only takes up room

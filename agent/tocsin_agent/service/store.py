@@ -10,6 +10,7 @@ import logging
 import secrets
 import sqlite3
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -243,10 +244,11 @@ class Store:
         if not self._tallies:
             log.error("the outbox is full, and its oldest events are being dropped")
         for row in sorted(rows, key=lambda row: (row.alarm, row.sequence))[:count]:
-            event = msgspec.json.decode(row.payload, type=Event)
-            tally = self._tallies.setdefault(row.unit, Tally(event.time, event.time))
-            tally.first, tally.last = min(tally.first, event.time), max(tally.last, event.time)
-            tally.kinds[event.event] = tally.kinds.get(event.event, 0) + 1
+            with suppress(msgspec.DecodeError, TypeError):  # a damaged one is only counted
+                event = msgspec.json.decode(row.payload, type=Event)
+                tally = self._tallies.setdefault(row.unit, Tally(event.time, event.time))
+                tally.first, tally.last = min(tally.first, event.time), max(tally.last, event.time)
+                tally.kinds[event.event] = tally.kinds.get(event.event, 0) + 1
             self.delivered([row.sequence])
             self.dropped += 1
         self._tallies_changed = True
