@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from tocsin_schemas.card import NORMAL
+from tocsin_schemas.card import NORMAL, UNKNOWN
 from tocsin_schemas.messages import Event
 from tocsin_schemas.times import epoch_ms
 
@@ -19,7 +19,7 @@ class Scene:
     truth: str
     """A fault's name, or `normal`."""
     learnt: bool
-    """Whether the live model has been taught this. If not, any alarm will do."""
+    """Whether the live model has been taught this. If not, the right name is `unknown`."""
     start: int
     """The moment at which it began, which is a period before its first row."""
     end: int
@@ -46,7 +46,7 @@ def judge(scene: Scene, events: Sequence[Event]) -> Result:
     shown = told[-1].fault if told and told[-1].event != "cleared" else ""
     minutes = (time_of(within[-1]) - scene.start) / 60_000 if shown and within else None
     if not scene.learnt:
-        right = bool(shown)
+        right = shown == UNKNOWN
     elif scene.truth == NORMAL:
         right = not shown and not raises
     else:
