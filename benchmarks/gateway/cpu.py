@@ -15,7 +15,7 @@ from tests.support.brokers import Client, Mosquitto
 from tests.support.waiting import wait_for
 from tocsin_agent.models.model import load_model
 
-_WARM_SECONDS = 4
+_WARM_SECONDS = 3
 
 
 class Cost(NamedTuple):
@@ -35,7 +35,7 @@ def cpu_seconds(pid: int) -> float:
 
 def measure(who: str, load: Load, model: Path, seconds: int) -> Cost:
     card = load_model(model).card
-    warm = max(card.min_rows, _WARM_SECONDS * 1000 // load.period)
+    warm = _WARM_SECONDS * 1000 // load.period
     rows = warm + seconds * 1000 // load.period
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

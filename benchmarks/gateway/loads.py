@@ -15,6 +15,7 @@ from tocsin_trainer.plant.opcua import NAMESPACE, OpcUaPlant
 from tocsin_trainer.plant.stream import Reading
 
 START = 1_700_000_040_000
+_LEAD_IN = 200
 ADDRESSES = {
     "single": "plant/UNIT/{tag}",
     "batch": "plant/UNIT#{tag}",
@@ -39,7 +40,8 @@ class Load:
         return [f"u{number}" for number in range(self.units)]
 
     def values(self, unit: int, row: int) -> list[float]:
-        return self.normal[(unit * 37 % (len(self.normal) // 2) + row) % len(self.normal)].tolist()
+        start = _LEAD_IN + unit * 37 % (len(self.normal) // 2)
+        return self.normal[(start + row) % len(self.normal)].tolist()
 
     def stamp(self, row: int) -> int:
         return START + row * self.period

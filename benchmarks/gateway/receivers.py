@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from benchmarks.gateway.loads import ADDRESSES, Load
 from tests.support.agents import Agent
 from tests.support.waiting import wait_for
+from tocsin_agent.core.framer import Frame, Phase
+from tocsin_agent.models.model import load_model
 from tocsin_agent.service.recorder import Recorder
 from tocsin_schemas.card import Card
 
@@ -47,12 +50,13 @@ def script(kind: str, url: str) -> Peer:
 
 
 def node_red(port: int, folder: Path) -> Peer:
-    source = {"topic": "plant/#", "qos": "0", "datatype": "json", "wires": [["count"]]}
+    source = {"topic": "plant/#", "qos": "0", "datatype": "json", "wires": [["counter"]]}
+    place = {"z": "tab", "x": 1, "y": 1}
     flows = [
         {"id": "tab", "type": "tab"},
         {"id": "broker", "type": "mqtt-broker", "broker": "127.0.0.1", "port": port},
-        {"id": "in", "z": "tab", "type": "mqtt in", "broker": "broker", **source},
-        {"id": "count", "z": "tab", "type": "count", "wires": []},
+        {"id": "in", **place, "type": "mqtt in", "broker": "broker", **source},
+        {"id": "counter", **place, "type": "count", "wires": []},
     ]
     settings = {
         "flowFile": "flows.json",
@@ -68,6 +72,16 @@ def node_red(port: int, folder: Path) -> Peer:
     return Peer("node", NODE_RED, "--userDir", folder, "--settings", folder / "settings.js")
 
 
+def _fill_windows(load: Load, card: Card, state_dir: Path) -> None:
+    """Record the rows before the first, so that the agent starts as after a restart."""
+    state_dir.mkdir()
+    with closing(Recorder(state_dir, 512)) as recorder:
+        for unit, name in enumerate(load.names):
+            rows = range(-card.window, 0)
+            frames = (Frame(load.stamp(row), Phase.READY, load.values(unit, row)) for row in rows)
+            recorder.record(name, card, [(frame, "") for frame in frames])
+
+
 class Tocsin:
     """The whole agent with its defaults: judging, recording, storing and publishing."""
 
@@ -79,6 +93,7 @@ class Tocsin:
             address = ADDRESSES[load.kind].replace("UNIT", name)
             text += f'[units.{name}]\nmodel = "{model}"\nsource = "plant"\naddress = "{address}"\n'
         (folder / "agent.toml").write_text(text + extra)
+        _fill_windows(load, load_model(model).card, folder / "state")
         self.agent = Agent(folder / "agent.toml").start()
         self.process, self._load, self._state_dir = self.agent.process, load, folder / "state"
 
