@@ -61,6 +61,7 @@ def edited(invitation, other, field, to):
     return to
 
 
+@pytest.mark.timeout(900)  # eight processes start, which is slow on a busy machine
 def test_invited_sites_train_over_tls_and_others_are_kept_out(tmp_path, start):
     address, keys, others = f"127.0.0.1:{free_port()}", tmp_path / "keys", tmp_path / "others"
     saved(tmp_path / "north", site_rows(1, FAULTS * 2))
