@@ -9,7 +9,7 @@ from tocsin_agent.models.model import load_model
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.model import memory
 from tocsin_trainer.model.memory import sidecar
-from tocsin_trainer.training import Settings, adapt, examples
+from tocsin_trainer.training import Settings, adapt, examples, train
 
 
 def test_normal_rows_alone_carry_the_faults_to_a_new_condition(first, out):
@@ -63,6 +63,16 @@ def test_transfer_is_dropped_where_the_old_condition_misleads(first, out):
     assert not outcome.card.validation["transfer"]["used"]
     assert named(out, faulty("leak", 99, grade=1, rows=12, step={"pressure": 7})) == "leak"
     assert named(out, faulty("leak", 99)) == "leak"
+
+
+def test_a_wide_condition_does_not_take_in_the_faults_of_a_narrow_one(tmp_path, out):
+    values, labels = calm(1000, 1)
+    settings = np.repeat(np.random.default_rng(2).normal(0, 15, (50, len(TAGS))), 20, axis=0)
+    wide = table((values + settings, labels))
+    train(wide, tmp_path / "wide.onnx", Settings(condition="wide"))
+    assert len(adapt(tmp_path / "wide.onnx", table(calm(300, 5)), out).card.conditions) == 2
+    upset = faulty("upset", 99, before=0, step=dict.fromkeys(TAGS, 3.7))
+    assert named(out, upset) == "unknown"
 
 
 def test_ten_adaptations_forget_nothing_and_stop_growing(first, tmp_path, monkeypatch):

@@ -37,7 +37,6 @@ _DOUBT = 3.0
 _AUDIBLE, _AUDIBLE_ALONE = 2.5, 1.8
 """Deviations by which a fault must move its filter, or one feature, to be worth a low limit."""
 _AFFORDABLE, _MOST_CAUTION = 0.6, 2.1
-_MISSED_LABELS = 1
 
 
 def fit_detectors(
@@ -77,7 +76,7 @@ def with_forest(
     """Adds a forest for the faults whose examples are `faulty`; also gives its held-out scores."""
     forest, scores = fit_forest(held_out, faulty, seed)
     # Whoever logs dozens of events misses one, and that one must not put the limit out of reach.
-    allowed = int(len(held_out) / rows_per_alarm) + _MISSED_LABELS
+    allowed = max(1, int(len(held_out) / rows_per_alarm))
     limit = max(0.5, float(scores[peaks(scores, allowed + 1, BRIEF_ROWS)[-2:]].mean()))
     return replace(detectors, forest=forest.over(limit)), scores / limit
 

@@ -152,7 +152,8 @@ def _agreement(said: Outputs, probes: Probes, memory: Memory, namers: Sequence[N
         strange = memory.envelopes.novelty(
             flat, scores[:, 1:].argmax(axis=1) + 1, probes.conditions
         )
-        agrees &= np.isclose(said.probabilities, softmax(scores, axis=1), 0, _TOLERANCE).all(axis=1)
+        alike = np.isclose(said.probabilities, softmax(scores, axis=1), 0, _TOLERANCE).all(axis=1)
+        agrees &= alike | (said.abnormality <= detection.CLEAR)
         agrees &= np.isclose(said.novelty, strange, _TOLERANCE, _TOLERANCE) | (abnormality < 1)
     return agrees
 

@@ -8,7 +8,7 @@ A row that is missing, or older than the run, counts as perfectly normal. So a p
 or a lost tag can only make a unit look calmer, and never raises an alarm.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Generic, NamedTuple, TypeVar
 
@@ -109,13 +109,42 @@ def loudest_level(features: Floats) -> Floats:
     return levels[:, np.square(levels).sum(axis=0).argmax()]
 
 
-def levels_graph(window: Var, signals: Signals[Var]) -> tuple[Var, Var]:
+def sums_graph(
+    window: Var,
+    signals: Signals[Var],
+    rows: int,
+    since: Callable[[Var, Var], Var] | None = None,
+) -> tuple[Sums[Var], Var]:
+    """The sums, and the row before which `since`, from levels and presence, left all out.
+
+    `window` has LAGS rows before the `rows` that count. Most batches have no missing or wild
+    value, and then half the work, which only looks for and masks those, is skipped.
+    """
+    raw = op.mul(op.sub(window, signals.mean), signals.gain)
+    size = op.abs(raw)
+    margin = op.sub(op.min([signals.ceiling, floats(_GLITCH)]), largest(size, 1, keep=True))
+    whole = op.not_(op.isnan(total(size, 0, 1, 2)))  # a maximum may pass over NaN
+    tame = op.greater_or_equal(smallest(margin, 0, 1, 2), floats(0))
+
+    def branch(level: Var, present: Var | None) -> list[Var]:
+        first = since(level, floats(1) if present is None else present) if since else None
+        sums = _sums(level, present, signals, rows, first)
+        return [*sums, op.identity(floats(0)) if first is None else first]
+
+    sums, fills, latest_swell, first = op.if_(
+        op.and_(whole, tame),
+        then_branch=lambda: branch(raw, None),
+        else_branch=lambda: branch(*_cleaned(raw, signals)),
+    )
+    return Sums(sums, fills, latest_swell), first
+
+
+def _cleaned(level: Var, signals: Signals[Var]) -> tuple[Var, Var]:
     """Levels, 0 where a value is missing, and 1 where it is present.
 
     A lone wild reading between two usual ones is a glitch, and counts as missing.
     """
-    level = op.mul(op.sub(window, signals.mean), signals.gain)
-    present = op.equal(window, window)
+    present = op.equal(level, level)
     level = op.where(present, level, floats(0))
     level = op.max([op.min([level, signals.ceiling]), op.neg(signals.ceiling)])
     size = op.abs(level)
@@ -128,18 +157,24 @@ def levels_graph(window: Var, signals: Signals[Var]) -> tuple[Var, Var]:
     return op.mul(level, kept), kept
 
 
-def sums_graph(
-    level: Var, present: Var, signals: Signals[Var], rows: int, since: Var | None = None
+def _sums(
+    level: Var, present: Var | None, signals: Signals[Var], rows: int, since: Var | None
 ) -> Sums[Var]:
-    """`level` has LAGS rows before the `rows` that count. Rows before `since` are left out."""
-    levels = [part(level, LAGS - lag, LAGS - lag + rows) for lag in range(LAGS + 1)]
-    seen = [part(present, LAGS - lag, LAGS - lag + rows) for lag in range(LAGS + 1)]
-    has_step = op.mul(seen[0], seen[1])
-    step = op.mul(op.sub(levels[0], levels[1]), has_step)
-    lacking = op.sub(floats(1), op.mul(has_step, seen[2]))
-    has_residual = as_float(op.less(op.matmul(lacking, signals.reliance), floats(1)))
+    """With no `present`, every value is."""
+
+    def lagged(x: Var) -> list[Var]:
+        return [part(x, LAGS - lag, LAGS - lag + rows) for lag in range(LAGS + 1)]
+
+    levels = lagged(level)
+    step = op.sub(levels[0], levels[1])
     weights = op.split(signals.weights, axis=1, num_outputs=LAGS + 1)
-    residual = op.mul(op.sum(list(map(op.matmul, levels, weights))), has_residual)
+    residual = op.sum(list(map(op.matmul, levels, weights)))
+    if present is not None:
+        seen = lagged(present)
+        has_step = op.mul(seen[0], seen[1])
+        lacking = op.sub(floats(1), op.mul(has_step, seen[2]))
+        has_residual = as_float(op.less(op.matmul(lacking, signals.reliance), floats(1)))
+        step, residual = op.mul(step, has_step), op.mul(residual, has_residual)
     residual_energy = square(residual)
 
     position = np.arange(rows)
@@ -159,11 +194,17 @@ def sums_graph(
         return op.mul(floats(weights), as_float(op.greater_or_equal(floats(at), start)))
 
     over_rows, over_swells = averager(position), averager(firsts)
-    each_row = (levels[0], square(levels[0]), seen[0], residual, residual_energy, has_residual)
-    level_mean, level_energy, level_fill, residual_mean, energy, residual_fill = (
-        op.matmul(over_rows, each) for each in each_row
+    level_mean, level_energy, residual_mean, energy = (
+        op.matmul(over_rows, each)
+        for each in (levels[0], square(levels[0]), residual, residual_energy)
     )
-    step_fill = op.matmul(over_rows, has_step)
+    if present is None:
+        full = op.expand(total(over_rows, 2, keep=True), op.shape(level_mean))
+        level_fill = residual_fill = step_fill = full
+    else:
+        level_fill, residual_fill, step_fill = (
+            op.matmul(over_rows, each) for each in (seen[0], has_residual, has_step)
+        )
     averages = {
         "step": (op.mul(part(step, -1), part(step_fill, 0, 1)), step_fill),
         "level": (level_mean, level_fill),
@@ -256,7 +297,7 @@ def _sums_session(tags: int, rows: int) -> InferenceSession:
     window = float_input("batch", rows + LAGS, tags)
     heights = (1, 1, 1, (LAGS + 1) * tags, tags, 2)
     signals = Signals(*(float_input(1, height, tags) for height in heights))
-    sums = sums_graph(*levels_graph(window, signals), signals, rows)
+    sums, _ = sums_graph(window, signals, rows)
     model = build({"window": window, **signals._asdict()}, sums._asdict())
     return open_session(model.SerializeToString())
 

@@ -1,6 +1,7 @@
 """The whole model as one ONNX graph."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import onnx
@@ -9,20 +10,27 @@ from spox import Tensor, Var, argument, build
 
 from tocsin_schemas.card import OUTPUTS
 from tocsin_trainer.methods import Namer
-from tocsin_trainer.model.detection import detection_graph
+from tocsin_trainer.model.detection import CLEAR, detection_graph
 from tocsin_trainer.model.features import (
     LAGS,
     STATISTICS,
     Scaling,
     Signals,
     features_graph,
-    levels_graph,
     sums_graph,
 )
 from tocsin_trainer.model.memory import Memory
 from tocsin_trainer.model.novelty import novelty_graph
 from tocsin_trainer.model.recognition import changeover_graph, recognition_graph
-from tocsin_trainer.model.tensors import by_condition, float_input, floats, ints, part
+from tocsin_trainer.model.tensors import (
+    as_float,
+    by_condition,
+    float_input,
+    floats,
+    ints,
+    largest,
+    part,
+)
 
 CHANGEOVER = "changeover"
 """A last output, for checking: above 0 where a changeover hides some of the window."""
@@ -34,7 +42,7 @@ def model_graph(memory: Memory, namers: Sequence[Namer]) -> onnx.ModelProto:
     window = float_input("batch", rows + LAGS, tags)
     given = argument(Tensor(np.int64, ("batch",)))
     several = len(normals) > 1
-    recognised = recognition_graph(window, normals) if several else op.mul(given, ints(0))
+    recognised = recognition_graph(window, memory.conditions) if several else op.mul(given, ints(0))
     known = op.and_(op.greater_or_equal(given, ints(0)), op.less(given, ints(len(normals))))
     condition = op.where(known, given, recognised) if several else recognised
 
@@ -42,30 +50,45 @@ def model_graph(memory: Memory, namers: Sequence[Namer]) -> onnx.ModelProto:
         return [by_condition(each, condition) for each in zip(*parts, strict=True)]
 
     signals = Signals(*chosen([each.signals for each in normals]))
-    level, present = levels_graph(window, signals)
     changes = sum(len(each.kept) > 0 for each in memory.conditions) > 1
-    since = changeover_graph(level, present, memory.conditions, condition) if changes else None
-    sums = sums_graph(level, present, signals, rows, since)
+    changeover = partial(changeover_graph, conditions=memory.conditions, condition=condition)
+    sums, since = sums_graph(window, signals, rows, changeover if changes else None)
     scaling = Scaling(*chosen([each.scaling for each in normals]))
     features = features_graph(sums.sums, sums.fills, scaling)
     detectors = [each.detectors for each in memory.conditions]
     abnormality, contribution = detection_graph(features, detectors, condition)
-    if not namers:
-        probabilities = op.gather(floats([[1]]), op.mul(given, ints(0)))
-        novelty = abnormality
-    else:
-        flat = op.reshape(features, ints([0, len(STATISTICS) * tags]))
-        scores, *second = (
-            op.reshape(each.graph(flat), ints([0, len(memory.classes)])) for each in namers
+    normal = op.gather(floats(np.eye(1, len(memory.classes))), op.mul(given, ints(0)))
+    probabilities, novelty = normal, abnormality
+    if namers:
+        # Naming reads most of the model's weights, and a calm window needs no name.
+        astir = op.greater(abnormality, floats(CLEAR))
+
+        def name() -> list[Var]:
+            flat = op.reshape(features, ints([-1, len(STATISTICS) * tags]))
+            probabilities, novelty = _naming_graph(flat, memory, namers, condition)
+            probabilities = op.where(op.unsqueeze(astir, ints([1])), probabilities, normal)
+            return [probabilities, op.where(astir, novelty, floats(0))]
+
+        probabilities, novelty = op.if_(
+            op.greater(largest(abnormality, 0), floats(CLEAR)),
+            then_branch=name,
+            else_branch=lambda: [op.identity(normal), as_float(astir)],
         )
-        if second:
-            apart = op.const(np.isin(range(len(normals)), memory.apart)[:, None])
-            scores = op.where(op.gather(apart, condition), second[0], scores)
-        probabilities = op.softmax(scores, axis=1)
-        named = op.add(op.arg_max(part(scores, 1), axis=1, keepdims=False), ints(1))
-        novelty = novelty_graph(flat, memory.envelopes, named, condition)
     expected = op.gather(floats([each.signals.mean[0] for each in normals]), condition)
     outputs = (probabilities, abnormality, novelty, expected, contribution, recognised)
     named_outputs = dict(zip(OUTPUTS, outputs, strict=True))
-    named_outputs[CHANGEOVER] = op.identity(floats(0) if since is None else since)
+    named_outputs[CHANGEOVER] = since
     return build({"window": window, "condition": given}, named_outputs)
+
+
+def _naming_graph(
+    features: Var, memory: Memory, namers: Sequence[Namer], condition: Var
+) -> tuple[Var, Var]:
+    scores, *second = (
+        op.reshape(each.graph(features), ints([0, len(memory.classes)])) for each in namers
+    )
+    if second:
+        apart = op.const(np.isin(range(len(memory.normals)), memory.apart)[:, None])
+        scores = op.where(op.gather(apart, condition), second[0], scores)
+    named = op.add(op.arg_max(part(scores, 1), axis=1, keepdims=False), ints(1))
+    return op.softmax(scores, axis=1), novelty_graph(features, memory.envelopes, named, condition)

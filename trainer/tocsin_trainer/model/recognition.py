@@ -24,6 +24,7 @@ from tocsin_trainer.model.tensors import (
 )
 
 _RECENT_ROWS = 4
+_MUCH_WIDER, _LEAD_GIVEN_UP = 0.5, 0.7
 _UNDER_WAY = 4.0
 """Deviations towards another condition at which a changeover has begun."""
 _NOISE, _OUT_OF_STEP = 4.5, 0.8
@@ -41,19 +42,39 @@ def _scales(normals: Sequence[Normal]) -> tuple[Floats, Floats, Floats]:
     return means, gains * shared, -np.log(np.where(shared, gains, 1))
 
 
+def _costs(rows: Floats, normals: Sequence[Normal]) -> Floats:
+    """`[conditions, rows]`. Heavy tails keep a few faulty tags from deciding."""
+    levels = (
+        (np.minimum(np.abs((rows - m) * g), 1e6), w)
+        for m, g, w in zip(*_scales(normals), strict=True)
+    )
+    return np.stack([np.nansum(2 * np.log1p(x**2 / 3) + width, axis=1) for x, width in levels])
+
+
 def recognise(rows: Floats, normals: Sequence[Normal]) -> Indices:
-    """The likeliest condition of each row. Heavy tails keep a few faulty tags from deciding."""
-    costs = [
-        np.nansum(
-            2 * np.log1p(np.minimum(np.abs((rows - mean) * gain), 1e6) ** 2 / 3) + width, axis=1
-        )
-        for mean, gain, width in zip(*_scales(normals), strict=True)
-    ]
-    return np.asarray(np.argmin(costs, axis=0))
+    """The likeliest condition of each row."""
+    return np.asarray(_costs(rows, normals).argmin(axis=0))
 
 
-def recognition_graph(window: Var, normals: Sequence[Normal]) -> Var:
+def _handicaps(conditions: Sequence[KnownCondition]) -> Floats:
+    """A much wider condition would take in the others' faults and call them normal.
+
+    So it gives up part of the lead that it has on its own normal rows.
+    """
+    normals = [each.normal for each in conditions]
+    widths = _scales(normals)[2].mean(axis=1)
+    handicaps = np.zeros(len(normals), np.float32)
+    for index in np.flatnonzero(widths > widths.min() + _MUCH_WIDER).tolist():
+        if len(kept := conditions[index].kept):
+            costs = _costs(kept[~np.isnan(kept).all(axis=1)], normals)
+            lead = np.delete(costs, index, axis=0).min(axis=0) - costs[index]
+            handicaps[index] = max(0, _LEAD_GIVEN_UP * np.quantile(lead, 0.001))
+    return handicaps
+
+
+def recognition_graph(window: Var, conditions: Sequence[KnownCondition]) -> Var:
     """As `recognise`, over the last few rows. If they fit nothing, it leans to the earlier ones."""
+    normals = [each.normal for each in conditions]
     means, gains, widths = _scales(normals)
     ages = [normals[0].window * eighths // 8 for eighths in (8, 5, 3, 2)]
     rows = op.gather(window, ints([-age for age in (*ages, *range(_RECENT_ROWS, 0, -1))]), axis=1)
@@ -62,6 +83,7 @@ def recognition_graph(window: Var, normals: Sequence[Normal]) -> Var:
     surprise = op.mul(op.log(op.add(op.div(square(level), floats(3)), floats(1))), floats(2))
     surprise = total(op.where(op.isnan(rows), floats(0), surprise), 3)
     cost = op.add(surprise, total(op.where(op.isnan(rows), floats(0), floats(widths)), 3))
+    cost = op.add(cost, floats(_handicaps(conditions)))
     earlier, recent, misfit = (
         op.reduce_mean(each, ints([1]), keepdims=False)
         for each in (part(cost, 0, len(ages)), part(cost, len(ages)), part(surprise, len(ages)))

@@ -64,8 +64,8 @@ def study(
 
     def describe(visit: Visit) -> None:
         settings.progress(f"Learning what is normal in {visit.name}")
-        own = visit.known.normal if visit.known else like
-        if result := describe_visit(visit, values, table, window, own):
+        lender = None if visit.known and visit.known.normal is like else like
+        if result := describe_visit(visit, values, table, window, lender):
             described[visit.index], normals[visit.index] = result, result.normal
 
     for visit in visits.values():
