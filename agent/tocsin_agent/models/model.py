@@ -24,10 +24,14 @@ def open_session(data: bytes) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     # A pool of threads spins between runs, and costs more than the model itself.
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    # Batches vary in size, and the arena would keep the memory of the largest for ever.
-    options.enable_cpu_mem_arena = False
+    # Batches vary in size, and these would keep the memory of the largest for ever.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    # It keeps the file's bytes only to fall back to another provider, and there is none.
+    session.disable_fallback()
+    session._model_bytes = None
+    return session
 
 
 def load_model(path: Path) -> "Model":
