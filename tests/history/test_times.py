@@ -125,11 +125,6 @@ def test_each_tag_of_a_long_export_has_its_own_repeated_hour(read):
         assert [time[11:13] for time in times(history, tag)] == ["23", "00", "01", "02"]
 
 
-def test_a_clock_that_steps_back_asks_for_its_zone(read):
-    history = read(export(*(f"2024-10-27 {time}" for time in AUTUMN)))
-    assert "--timezone" in history.notes[0]
-
-
 def test_the_skipped_hour_leaves_no_gap_and_a_time_in_it_is_refused(read):
     history = read(export("2024-03-31 01:59", "2024-03-31 03:00"), timezone="Europe/Oslo")
     assert times(history) == ["2024-03-31 00:59:00", "2024-03-31 01:00:00"]

@@ -3,105 +3,160 @@
 import io
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import polars as pl
 
+from tocsin_trainer.history import vocabulary
 from tocsin_trainer.history.header import Header
 from tocsin_trainer.history.numbers import plain_numbers
-from tocsin_trainer.history.sheet import Column
+from tocsin_trainer.history.sheet import Column, key
 
-_BATCH_CELLS = 2_000_000
+_BLOCK_BYTES = 8 << 20
 
 
 def opened(source: Path | bytes) -> BinaryIO:
     return source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
 
 
-@dataclass(frozen=True)
+def blocks_of(source: Path | bytes, skip: int) -> Iterator[bytes]:
+    """Whole rows, so many at a time that a file's text is never all in memory."""
+    with opened(source) as file:
+        for _ in range(skip):
+            file.readline()
+        start = file.tell()
+        while True:
+            # Finding the end first saves a copy.
+            file.seek(start + _BLOCK_BYTES)
+            size = _BLOCK_BYTES + len(file.readline())
+            file.seek(start)
+            if not (block := file.read(size)):
+                return
+            lines, quoted = [block], b'"' in block and _count(block, '"') % 2
+            while quoted and (line := file.readline()):
+                lines.append(line)
+                quoted ^= line.count(b'"') % 2
+            start = file.tell()
+            yield b"".join(lines)
+
+
+def _places(block: bytes, mark: str) -> np.ndarray:
+    return np.equal(np.frombuffer(block, np.uint8), ord(mark))
+
+
+def _count(block: bytes, mark: str) -> int:
+    return int(np.count_nonzero(_places(block, mark)))
+
+
 class Body:
-    """The rows below the header, read in batches so that their text is never all in memory."""
+    """The rows below the header."""
 
-    source: Path | bytes
-    separator: str
-    skip: int
-    header: Header
-    decimal: str | None
+    def __init__(self, header: Header, separator: str, decimal: str | None) -> None:
+        self._names, self._separator, self._decimal = header.names, separator, decimal
+        # A long export repeats its names and times, which take far less room as codes.
+        long = any(vocabulary.VALUE.fullmatch(key(name)) for name in header.names)
+        self._schema = {
+            str(place): pl.Float64() if numeric else _text(coded=long)
+            for place, numeric in enumerate(header.numeric)
+        }
+        self._numeric = [name for name, kind in self._schema.items() if kind == pl.Float64]
+        self._words: list[pl.DataFrame] = []
 
-    def columns(self) -> list[Column]:
-        # Parsing numbers on the spot is quickest, and works up to the first status word.
-        batches = []
-        with suppress(pl.exceptions.ComputeError):
-            for batch in self._batches(pl.Float64, 0):
-                batches.append(batch)
-            if self.decimal != "comma" or not self._points_in_numbers(batches):
-                return self._joined(batches, {})
-        if self.decimal == "comma":
-            batches.clear()
-        offset = sum(map(len, batches))
-        numeric = pl.col(str(place) for place, wanted in enumerate(self.header.numeric) if wanted)
-        words = []
-        for text in self._batches(pl.String, offset):
-            batch = text.with_columns(plain_numbers(numeric, self.decimal))
-            words += self._words(text, batch, offset)
-            batches.append(batch)
-            offset += len(batch)
-        by_column = pl.concat(words).partition_by("column", as_dict=True) if words else {}
-        return self._joined(batches, {key[0]: own for key, own in by_column.items()})
-
-    def _words(self, text: pl.DataFrame, batch: pl.DataFrame, offset: int) -> list[pl.DataFrame]:
-        """The `row`, `column` and `word` of the cells that did not become numbers."""
-        nulls = zip(text.columns, text.null_count().row(0), batch.null_count().row(0), strict=True)
-        columns = [name for name, before, after in nulls if after > before]
-        if not columns:
-            return []
-        count = pl.sum_horizontal(pl.col(columns).is_null())
-        lost = batch.select(count).to_series() > text.select(count).to_series()
-        cells = text.select(columns).with_row_index("row", offset).filter(lost)
-        cells = cells.unpivot(index="row", variable_name="column", value_name="word")
-        word = pl.col("word")
-        cells = cells.filter(word.is_not_null() & plain_numbers(word, self.decimal).is_null())
-        # Stripping also copies the words, so that they do not keep the whole text alive.
-        return [cells.with_columns(word.str.strip_chars()).filter(word != "")]
-
-    def _batches(self, numbers: type[pl.DataType], offset: int) -> Iterator[pl.DataFrame]:
-        kinds = [numbers if wanted else pl.String for wanted in self.header.numeric]
-        frame = pl.scan_csv(
-            self.source,
-            has_header=False,
-            separator=self.separator,
-            skip_lines=self.skip,
-            schema={str(place): kind for place, kind in enumerate(kinds)},
-            decimal_comma=self.decimal == "comma",
-            missing_columns="insert",
-            glob=False,
-        )
-        rest = frame.slice(offset) if offset else frame
-        return rest.collect_batches(chunk_size=max(1000, _BATCH_CELLS // len(kinds)))
-
-    def _points_in_numbers(self, batches: list[pl.DataFrame]) -> bool:
-        """Even among decimal commas, polars would take the point in 1.234 for a decimal point."""
-        count = pl.col(pl.String).str.count_matches(".", literal=True).sum()
-        in_text = sum(sum(row) for batch in batches for row in batch.select(count).rows())
-        with opened(self.source) as file:
-            for _ in range(self.skip):
-                file.readline()
-            blocks = (
-                np.frombuffer(each, np.uint8) for each in iter(lambda: file.read(1 << 20), b"")
-            )
-            return bool(sum(np.count_nonzero(block == ord(".")) for block in blocks) > in_text)
-
-    def _joined(self, batches: list[pl.DataFrame], words: dict[str, pl.DataFrame]) -> list[Column]:
+    def columns(self, blocks: Iterator[bytes]) -> list[Column]:
+        batches, offset = [], 0
+        for block in blocks:
+            batches.append(self._batch(block, offset))
+            offset += len(batches[-1])
         frame = pl.concat(batches)
         batches.clear()
+        words = pl.concat(self._words).partition_by("column", as_dict=True) if self._words else {}
         columns = []
-        for place, name in enumerate(self.header.names):
-            cells = frame.drop_in_place(str(place)).rechunk()
-            odd = words.get(str(place))
+        for place, name in enumerate(self._names):
+            cells, odd = _compact(frame.drop_in_place(str(place))), words.get((str(place),))
             columns.append(
                 Column(name, cells) if odd is None else Column(name, cells, odd.drop("column"))
             )
         return columns
+
+    def _batch(self, block: bytes, offset: int) -> pl.DataFrame:
+        """Parsing numbers on the spot is quickest. Only rows with words are also read as text."""
+        with suppress(pl.exceptions.ComputeError):
+            if not self._words and self._sound(block, batch := self._parse(block)):
+                return batch
+        if b'"' not in block and (mended := self._with_few_words(block, offset)) is not None:
+            return mended
+        text = self._parse(block, as_text=True)
+        batch = text.with_columns(plain_numbers(pl.col(self._numeric), self._decimal))
+        self._keep_words(text, batch.select(self._numeric), np.arange(len(batch)) + offset)
+        return batch
+
+    def _with_few_words(self, block: bytes, offset: int) -> pl.DataFrame | None:
+        """Told to ignore errors, polars passes over broken text and rows too: both are checked."""
+        if not block.isascii():
+            block.decode()
+        batch = self._parse(block, lenient=True)
+        starts = np.r_[0, np.flatnonzero(_places(block, "\n")[:-1]) + 1, len(block)]
+        separators = len(batch) * (batch.width - 1)
+        if len(starts) - 1 != len(batch) or _count(block, self._separator) != separators:
+            return None
+        holed = batch.select(name for name in self._numeric if batch[name].has_nulls())
+        rows = np.flatnonzero(np.any([each.is_null().to_numpy() for each in holed], axis=0))
+        if 2 * len(rows) > len(batch) or not self._sound(block, batch):
+            return None
+        if len(rows):
+            lines = zip(starts[rows].tolist(), starts[rows + 1].tolist(), strict=True)
+            text = self._parse(b"".join(block[start:end] for start, end in lines), as_text=True)
+            self._keep_words(text, holed[rows], rows + offset)
+        return batch
+
+    def _keep_words(self, text: pl.DataFrame, numbers: pl.DataFrame, rows: np.ndarray) -> None:
+        """Notes the `row`, `column` and `word` of the cells that did not become numbers."""
+        if not numbers.width:
+            return
+        said = pl.concat(text.select(numbers.columns).get_columns())
+        lost = (pl.concat(numbers.get_columns()).is_null() & said.is_not_null()).arg_true()
+        # Stripping also copies the words, so that they do not keep the whole text alive.
+        cells = pl.DataFrame(
+            {
+                "row": pl.Series(rows, dtype=pl.UInt32).gather(lost % len(rows)),
+                "column": pl.Series(numbers.columns).gather(lost // len(rows)),
+                "word": said.gather(lost).str.strip_chars(),
+            }
+        )
+        self._words.append(cells.filter(pl.col("word") != ""))
+
+    def _parse(self, block: bytes, as_text: bool = False, lenient: bool = False) -> pl.DataFrame:
+        return pl.read_csv(
+            block,
+            has_header=False,
+            separator=self._separator,
+            schema=self._schema | dict.fromkeys(self._numeric if as_text else (), pl.String()),
+            decimal_comma=self._decimal == "comma",
+            missing_columns="insert",
+            ignore_errors=lenient,
+            raise_if_empty=False,
+        )
+
+    def _sound(self, block: bytes, batch: pl.DataFrame) -> bool:
+        """Even among decimal commas, polars would take the point in 1.234 for a decimal point."""
+        if self._decimal != "comma":
+            return True
+        text = pl.exclude(self._numeric).cast(pl.String)
+        points = batch.select(text.str.count_matches(".", literal=True).sum())
+        return bool(_count(block, ".") <= sum(map(sum, points.rows())))
+
+
+def _compact(cells: pl.Series) -> pl.Series:
+    """In one piece, and with codes as narrow as they can be."""
+    if not isinstance(cells.dtype, pl.Categorical):
+        return cells.rechunk()
+    codes = cells.to_physical()
+    count = codes.to_frame().select(pl.all().max() + 1).item() or 0
+    kind = pl.Enum(pl.int_range(count, dtype=pl.UInt32, eager=True).cat.to(cells.dtype).cast(str))
+    return codes.cast(pl.Series(dtype=kind).to_physical().dtype).rechunk().cat.to(kind)
+
+
+def _text(coded: bool) -> pl.DataType:
+    return pl.Categorical(pl.Categories.random()) if coded else pl.String()

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from tocsin_trainer.history import dates, vocabulary
-from tocsin_trainer.history.dates import DAY
 from tocsin_trainer.history.numbers import read_values
 from tocsin_trainer.history.sheet import Column, Sheet
 from tocsin_trainer.history.times import (
@@ -30,8 +29,7 @@ class Clock:
     @property
     def merit(self) -> tuple[bool, ...]:
         named = vocabulary.TIME.fullmatch(self.columns[0].key)
-        timed = (self.moments.wall % DAY).sum() > 0
-        return self.moments.dated, timed, bool(named), self.moments.offset is not None
+        return self.moments.dated, self.moments.timed, bool(named), self.moments.offset is not None
 
 
 def find_clocks(
@@ -89,7 +87,7 @@ def _completed(clock: Clock, clocks: list[Clock], columns: list[Column], sheet: 
     """Adds the time of day, and the milliseconds, where they have columns of their own."""
     if not clock.moments.dated:
         return clock
-    if not (clock.moments.wall % DAY).sum():
+    if not clock.moments.timed:
         for place in (clock.place + 1, clock.place - 1):
             if 0 <= place < len(columns) and (time := _time_of_day(place, clocks, columns, sheet)):
                 moments = replace(time, wall=clock.moments.wall + time.wall, dated=True)
@@ -134,6 +132,8 @@ def blocks(columns: list[Column], clocks: list[Clock]) -> list[tuple[Clock, list
     """Tags that have their own times stand side by side, each block with its time column."""
     timing = {id(column) for clock in clocks for column in clock.columns}
     free = {place for place, column in enumerate(columns) if id(column) not in timing}
+    if by_name := _by_name([columns[place] for place in sorted(free)], clocks):
+        return by_name
     lead = sum(place < clocks[0].place for place in free)
     mirrored = len(clocks) > 1 and (
         (len(columns) - 1 not in free and clocks[1].place == 2 * lead + 1)
@@ -150,6 +150,25 @@ def blocks(columns: list[Column], clocks: list[Clock]) -> list[tuple[Clock, list
         if place in free:
             found[-1][1].append(column)
     return [(max(own, key=lambda clock: clock.merit), others) for own, others in found]
+
+
+def _by_name(columns: list[Column], clocks: list[Clock]) -> list[tuple[Clock, list[Column]]]:
+    """`A_TIMESTAMP` times `A_VALUE` and `A_QUALITY`, on whichever side of it they stand."""
+
+    def stem(column: Column) -> str:
+        return re.sub(r"(?<=.)[\W_]+[^\W_]+\W?$|^[^\W_]*$", "", column.name)
+
+    found: dict[str, list[Column]] = {stem(clock.columns[0]): [] for clock in clocks}
+    if len(found) != len(clocks) or len(clocks) < 2 or "" in found:
+        return []
+    for column in columns:
+        if vocabulary.ROW_NUMBER.fullmatch(column.key):
+            next(iter(found.values())).append(column)
+        elif (name := column.name if column.name in found else stem(column)) in found:
+            found[name].append(column)
+        else:
+            return []
+    return list(zip(clocks, found.values(), strict=True))
 
 
 def _ticks(clock: Clock, first: Clock) -> bool:

@@ -25,10 +25,13 @@ _MONTHS = (
     "dec december dez dezember déc décembre dic diciembre des",
 )
 _MONTH = {name: number for number, names in enumerate(_MONTHS, 1) for name in names.split()}
-_FILLER = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|[年月日]| at?$")
-_CLOCK_PART = r"(?:^|[\sTt_,:@]+)\d{1,2}:\d\d.*$|\s+\d{1,2}\.\d\d(?:\.\d\d(?:[.,]\d+)?)?$"
+_FILLER = re.compile(
+    r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|^(mo|di|mi|do|fr|sa|so)\b|^[a-z]+(di|tag|woch|manche)\b"
+    r"|(?<=\d)(st|nd|rd|th)\b|[年月日]| at?$"
+)
+_CLOCK_PART = r"(?:^|[\sTt_,:@]+)\d{1,2}[:h]\d\d.*$|\s+\d{1,2}\.\d\d(?:\.\d\d(?:[.,]\d+)?)?$"
 _CLOCK = (
-    r"^[\st_,:@]*(?<hour>\d{1,2})[:.](?<minute>[0-5]\d)"
+    r"^[\st_,:@]*(?<hour>\d{1,2})[:.h](?<minute>[0-5]\d)"
     r"(?:[:.](?<second>[0-5]\d|60)(?:[.,:](?<fraction>\d+))?)?\s*(?:(?<half>[ap])\.?\s?m\.?)?"
     r"\s*(?<zone>[a-z]{1,5})?\s*(?:(?<sign>[+-])(?<hours>\d{1,2}):?(?<minutes>\d\d)?)?"
     r"(?:\s*[\[(].*|\s+[a-z]+)?$"
@@ -91,7 +94,7 @@ def _midnight(year: str, month: str, day: str) -> int:
 
 def clocks(text: pl.Series) -> pl.DataFrame:
     """For each time of day: `ms` since midnight or null, its UTC `offset` in ms, its `zone`."""
-    text = text.str.to_lowercase().replace("", "0:00")
+    text = text.str.to_lowercase().str.strip_suffix(" uhr").replace("", "0:00")
     parts = text.str.extract_groups(_CLOCK).struct.unnest()
 
     def number(name: str) -> pl.Expr:

@@ -5,29 +5,41 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from tocsin_schemas.errors import TocsinError
-from tocsin_trainer.history.body import Body, opened
+from tocsin_trainer.history.body import Body, blocks_of, opened
 from tocsin_trainer.history.header import HEAD_ROWS, find_header
 from tocsin_trainer.history.numbers import decimal_mark
 from tocsin_trainer.history.options import ReadOptions
-from tocsin_trainer.history.sheet import NotHistoryError, Sheet
+from tocsin_trainer.history.sheet import NotHistoryError, Sheet, listed
 
 MAX_COLUMNS = 20_000
 _HEAD_BYTES, _HEAD_CELLS = 2 << 20, 4000
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251"]
+_SINGLE_QUOTED = r"""\A[^"]{0,2000}?(?<![^\n,;\t])'[^\n'"]+'[,;\t\r\n]"""
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1250", "cp1251"]
+_ENCODINGS += ["gb18030", "cp932", "cp949", "cp950"]
 
 
 def read_delimited(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> Sheet:
     """polars reads tidy UTF-8 in place. Anything else is first written out again as that."""
-    if not options.encoding and (sheet := _if_tidy(source, origin, title, options)):
+    if not options.encoding and (sheet := read_tidy(source, origin, title, options)):
         return sheet
-    data = _decode(source.read_bytes() if isinstance(source, Path) else source, origin, options)
-    if sheet := _if_tidy(data, origin, title, options):
+    data = source.read_bytes() if isinstance(source, Path) else source
+    encoding, remark = (options.encoding, "") if options.encoding else _encoding(data, origin)
+    try:
+        data = data.decode(encoding).removeprefix("\ufeff").encode()
+    except (LookupError, UnicodeError) as error:
+        raise TocsinError(f"{origin}: {error}; check --encoding") from None
+    return replace(_read_text(data, origin, title, options), remark=remark)
+
+
+def _read_text(data: bytes, origin: str, title: str, options: ReadOptions) -> Sheet:
+    if sheet := read_tidy(data, origin, title, options):
         return sheet
     text = data.decode()
     try:
@@ -43,10 +55,10 @@ def read_delimited(source: Path | bytes, origin: str, title: str, options: ReadO
         raise TocsinError(f"{origin}: not a table ({cause}); export it again as CSV") from None
 
 
-def _if_tidy(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> Sheet | None:
+def read_tidy(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> Sheet | None:
     with opened(source) as file:
         head = file.read(_HEAD_BYTES)
-    if not re.search(rb'\0|\r[^\n]|[,;] +"|="', head[: 1 << 16]):
+    if not re.search(rb'\0|\r[^\n]|[,;] +"|="|' + _SINGLE_QUOTED.encode(), head[: 1 << 16]):
         with suppress(UnicodeDecodeError, csv.Error, pl.exceptions.PolarsError):
             text = _whole_lines(head).decode("utf-8-sig")
             if (separator := _separator(text)) != " ":
@@ -58,21 +70,41 @@ def _whole_lines(head: bytes) -> bytes:
     return head if len(head) < _HEAD_BYTES else head[: head.rfind(b"\n") + 1]
 
 
-def _decode(data: bytes, origin: str, options: ReadOptions) -> bytes:
+def _encoding(data: bytes, origin: str) -> tuple[str, str]:
+    """The encoding, and a remark if others fit as well. Rows of digits would only dilute it."""
     from charset_normalizer import from_bytes
 
-    try:
-        if options.encoding:
-            return data.decode(options.encoding).removeprefix("\ufeff").encode()
-        if match := from_bytes(data, cp_isolation=_ENCODINGS, threshold=1).best():
-            return str(match).encode()
-    except (LookupError, UnicodeError) as error:
-        raise TocsinError(f"{origin}: {error}; check --encoding") from None
-    raise TocsinError(f"{origin}: not CSV, xlsx or Parquet, or else it needs --encoding")
+    if b"\0" in data[:100]:
+        sample, allowed = data[:4096], _ENCODINGS[:4]
+    else:
+        lines = (line for line in io.BytesIO(data) if not line.isascii())
+        sample, allowed = b"".join(islice(lines, 200)), ["utf_8", *_ENCODINGS[4:]]
+    matches = from_bytes(sample, cp_isolation=allowed, threshold=1)
+    if not (best := matches.best()):
+        raise TocsinError(f"{origin}: not CSV, xlsx or Parquet, or else it needs --encoding")
+    fits = {name: m for m in matches for name in m.could_be_from_charset}
+    if "utf_8" in fits and b"\0" not in sample:
+        return "utf_8", ""
+    if b"\0" in sample:
+        return best.encoding, ""
+    fits = {name: match for name, match in fits.items() if match.chaos <= best.chaos + 0.05}
+    chosen = "cp1252" if "cp1252" in fits else best.encoding
+    if not (others := [name for name in fits if str(fits[name]) != str(fits[chosen])]):
+        return chosen, ""
+    cells = {name: re.split(r"[,;\t\r\n]", str(fits[name])) for name in (chosen, *others)}
+    choices = ", ".join(
+        f"{name} for {listed([cell for cell in own if not cell.isascii()], 2)}"
+        for name, own in cells.items()
+    )
+    if chosen != "cp1252":
+        raise TocsinError(f"{origin}: its encoding is ambiguous; give --encoding {choices}")
+    return chosen, f"{origin}: read as cp1252, but that is ambiguous; --encoding picks {choices}"
 
 
 def _rows(text: str, separator: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    quote = "'" if re.search(_SINGLE_QUOTED, text[: 1 << 16]) else '"'
+    lines = io.StringIO(text, newline=None)
+    return csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True)
 
 
 def _separator(head: str) -> str:
@@ -132,8 +164,13 @@ def _parse(
             break
     if not any(cell.strip() for row in rows for cell in row):
         raise NotHistoryError(f"{origin}: the file is empty; export it again")
-    header = find_header(rows)
+    header = find_header(rows, origin)
     data = rows[header.start :]
+    if len(header.names) == 1 and all(separator in row[0] for row in rows if row):
+        raise NotHistoryError(
+            f"{origin}: each line is one cell in quotes, as when a spreadsheet did not split it; "
+            "use the original export"
+        )
     if not any(map(any, data)):
         raise NotHistoryError(f"{origin}: there are no rows below the column names", header.names)
     for number, row in enumerate(data):
@@ -141,8 +178,9 @@ def _parse(
             raise _too_many_cells(f"{origin}, line {lines[header.start + number] + 1}")
     numbers = [c for row in data for c, wanted in zip(row, header.numeric, strict=False) if wanted]
     decimal = options.decimal or decimal_mark(pl.Series(numbers, dtype=pl.String))
-    body = Body(source, separator, lines[header.start], header, decimal)
-    sheet = Sheet(origin, title, body.columns(), body.skip + 1, separator, decimal, header.extra)
+    skip = lines[header.start]
+    columns = Body(header, separator, decimal).columns(blocks_of(source, skip))
+    sheet = Sheet(origin, title, columns, skip + 1, separator, decimal, header.extra)
     _check_quotes(sheet)
     return sheet
 
@@ -152,7 +190,7 @@ def _check_quotes(sheet: Sheet) -> None:
     mark = re.escape(sheet.separator).replace("\\\t", "\t")
     row = rf"\n[^\n]*\d[^\n]*({mark}[^\n]*){{{min(len(sheet.columns) - 1, 4)}}}"
     for column in sheet.columns:
-        text = column.cells if column.cells.dtype == pl.String else column.words["word"]
-        if len(text) and (found := text.str.contains(row).arg_true()).len():
-            at = found[0] if text is column.cells else column.words["row"][found[0]]
+        text = column.spellings() if column.is_text else column.words["word"]
+        if len(text) and len(found := text.filter(text.str.contains(row))):
+            at = column.text().index_of(found[0].strip()) or 0
             raise TocsinError(f"{sheet.at(at)}: a quotation mark is never closed; take it out")

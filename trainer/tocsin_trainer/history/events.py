@@ -1,5 +1,6 @@
 """Labels files: a line for each event."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,8 @@ from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet, clean, 
 from tocsin_trainer.history.times import Moments
 
 _SHAPE = "a labels file has the columns start,end,fault"
+_ROW = re.compile(r"(row|index|sample)?(start|begin|from|first)?(row|index|idx|sample|line)?")
+_RANGE = r"(^|\s)\d\d?:\d\d\s*-\s*\d\d?:\d\d$"
 
 
 def read_events(path: Path, reading: Reading, span: tuple[int, int]) -> tuple[Event, ...]:
@@ -46,7 +49,7 @@ def _events(sheet: Sheet, reading: Reading, span: tuple[int, int]) -> list[Event
     starts, ends = (_times(clock, start, sheet, reading) for clock in (start, end or start))
     # Events given as dates alone last to the end of their last day.
     whole_days = not any(
-        (clock.moments.wall % DAY).sum() or clock.columns[0].text().str.contains(":").any()
+        clock.moments.timed or clock.columns[0].text().str.contains(":").any()
         for clock in (start, end or start)
     )
     texts = [clock.columns[0].text().fill_null("") for clock in (start, end or start)]
@@ -84,6 +87,17 @@ def _ends(clocks: list[Clock], columns: list[Column], sheet: Sheet) -> tuple[Clo
         for pattern in (vocabulary.START, vocabulary.END)
     )
     names = listed([column.name for column in columns], 8)
+    for column in columns:
+        if (
+            not clocks
+            and column.key
+            and _ROW.fullmatch(column.key)
+            and column.cells.dtype.is_numeric()
+        ):
+            raise TocsinError(
+                f"{sheet.origin}: {column.name!r} holds row numbers or other counts, not times; "
+                "give each event's date and time, or put a `label` column in the data"
+            )
     for pattern, found in ((vocabulary.START, starts), (vocabulary.END, ends)):
         for column in columns:
             if not found and pattern.fullmatch(column.key) and not column.empty:
@@ -93,17 +107,33 @@ def _ends(clocks: list[Clock], columns: list[Column], sheet: Sheet) -> tuple[Clo
         return starts[0], ends[0]
     if len(clocks) == 2 and clocks[0] not in ends:
         return clocks[0], clocks[1]
-    lasting = any("duration" in column.key for column in columns)
-    if len(clocks) != 1 or ends or lasting or (starts and not any(c.empty for c in columns)):
+    if len(clocks) == 1 and not ends:
+        _check_moments(clocks[0], columns, sheet)
+    if len(clocks) != 1 or ends or (starts and not any(c.empty for c in columns)):
         raise TocsinError(f"{sheet.origin}: its columns are {names}; {_SHAPE}")
     return clocks[0], None
+
+
+def _check_moments(clock: Clock, columns: list[Column], sheet: Sheet) -> None:
+    """Events that give their length in some other way must not pass for one row each."""
+    for column in columns:
+        said = column.distinct().str.to_lowercase()
+        if vocabulary.DURATION.search(column.key):
+            cause = "durations"
+        elif column in clock.columns and said.str.contains(_RANGE).any():
+            cause = "two times in one cell"
+        elif column.is_text and said.is_in(vocabulary.ENDED).any():
+            cause = "a line for a start and another for an end"
+        else:
+            continue
+        raise TocsinError(f"{sheet.origin}: {column.name!r} gives {cause}; {_SHAPE}")
 
 
 def _fault_column(columns: list[Column], sheet: Sheet) -> Column | None:
     named = {column.key: column for column in columns}
     found = [named[name] for name in ("fault", *vocabulary.FAULT) if name in named]
     found = found or [column for column in columns if "fault" in column.key]
-    texts = found[:1] or [column for column in columns if column.cells.dtype == pl.String]
+    texts = found[:1] or [column for column in columns if column.is_text]
     texts = texts or [column for column in columns if not column.empty]
     if len(texts) > 1:
         names = listed([column.name for column in texts])

@@ -156,7 +156,7 @@ def _worksheet(
     rows = [list(row) for row in text.head(HEAD_ROWS // 2).fill_null("").iter_rows()]
     if not any(map(any, rows)):
         raise NotHistoryError(f"{origin}: the sheet is empty")
-    header = find_header(rows)
+    header = find_header(rows, origin)
     if header.start >= len(text):
         raise NotHistoryError(f"{origin}: there are no rows below the column names", header.names)
     # As text a number loses its last digits, and as a number a date passes for one.

@@ -9,7 +9,7 @@ import polars as pl
 
 from tocsin_trainer.history import vocabulary
 from tocsin_trainer.history.dates import are_times
-from tocsin_trainer.history.sheet import clean, key
+from tocsin_trainer.history.sheet import NotHistoryError, clean, key
 
 HEAD_ROWS = 1000
 _NUMBER = r"^[-+−(]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?[-)]?$"
@@ -29,7 +29,7 @@ class Header(NamedTuple):
     """How many cells the rows of names have."""
 
 
-def find_header(rows: list[list[str]]) -> Header:
+def find_header(rows: list[list[str]], origin: str) -> Header:
     """`rows` are the first of a file, and at least one of them has a cell."""
     width = max(map(len, rows))
     cells = pl.Series([cell for row in rows for cell in (*row, *[""] * (width - len(row)))])
@@ -40,6 +40,11 @@ def find_header(rows: list[list[str]]) -> Header:
     unsure = filled & cells.cast(pl.Float64, strict=False).is_null().to_numpy().reshape(-1, width)
     time[unsure] = are_times(cells.filter(unsure.ravel()))
     number = number & ~time
+    if _is_transposed(filled, number, time):
+        raise NotHistoryError(
+            f"{origin}: the times run along a row, so the table is transposed; "
+            "save it with a row for each time and a column for each tag"
+        )
     # A mistyped date must not make the first row of data pass for a title.
     timelike = time | cells.str.contains(r"^\d+[-/.:]\d+[-/.:]\d").to_numpy().reshape(-1, width)
     start = _first_data_row(filled, number, timelike & time.any(axis=0))
@@ -57,8 +62,19 @@ def find_header(rows: list[list[str]]) -> Header:
     return Header(names or [""] * width, start, numeric.tolist(), extra, named)
 
 
+def _is_transposed(filled: np.ndarray, number: np.ndarray, time: np.ndarray) -> bool:
+    """Whether times stand where the names of columns of numbers should."""
+    row = int(time.sum(axis=1).argmax())
+    filled, number, time = (each[:, time[row]] for each in (filled, number, time))
+    named = (filled & ~number & ~time).all(axis=1)[
+        : row + 1 + int(number[row:].any(axis=1).argmax())
+    ]
+    below = 2 * number[row + 1 :].sum() > filled[row + 1 :].sum()
+    return bool(time.shape[1] > 1 and below and not time[row + 1 :].any() and not named.any())
+
+
 def _is_annotation(row: list[str]) -> bool:
-    return row[:1] in (["#group"], ["#datatype"], ["#default"])
+    return row[:1] in (["#group"], ["#datatype"], ["#default"]) or "Number of Values:" in row
 
 
 def _first_data_row(filled: np.ndarray, number: np.ndarray, time: np.ndarray) -> int:

@@ -149,7 +149,7 @@ def _counted(columns: list[Column], label: Column | None, sheet: Sheet, reading:
 def _filled(columns: list[Column], length: int) -> np.ndarray:
     filled = np.zeros(length, bool)
     for column in columns:
-        cells = column.text() if column.cells.dtype == pl.String else column.cells
+        cells = column.text() if column.is_text else column.cells
         filled |= cells.is_not_null().to_numpy()
         filled[column.words["row"].to_numpy()] = True
     return filled

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -24,10 +25,7 @@ def line_up(pieces: list[Piece]) -> None:
     for piece in pieces:
         earlier = [ends[name] for name, _ in piece.tags if name in ends]
         shift = (max(earlier) // DAY + 2) * DAY if earlier else 0
-        clocks = [*(series.times for _, series in piece.tags), *(t for t, _ in piece.labels)]
-        moved = {key: times + shift for key, times in {id(c): c for c in clocks}.items()}
-        piece.tags = [(name, Series(moved[id(t)], values)) for name, (t, values) in piece.tags]
-        piece.labels = [(moved[id(times)], labels) for times, labels in piece.labels]
+        piece.retime(partial(np.add, shift))
         ends |= {name: int(series.times.max(initial=0)) for name, series in piece.tags}
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history import vocabulary
-from tocsin_trainer.history.sheet import Column, Sheet, key
+from tocsin_trainer.history.sheet import Column, Sheet, key, listed
 
 _EITHER = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _SPELLINGS = {
@@ -53,7 +53,8 @@ def plain_numbers(text: pl.Expr, decimal: str | None) -> pl.Expr:
 def read_values(column: Column, sheet: Sheet, *, mixed: bool = False) -> Values:
     """A `mixed` column holds the values of many tags."""
     cells, words = column.cells, column.words
-    if cells.dtype == pl.String:
+    if column.is_text:
+        cells = cells.cast(pl.String)
         plain = cells.to_frame("cell").select(plain_numbers(pl.col("cell"), sheet.decimal))
         column = Column.of_numbers(column.name, cells, plain.to_series())
         cells, words = column.cells, column.words
@@ -90,6 +91,12 @@ def _spelt_out(words: pl.Series, column: Column, sheet: Sheet, mixed: bool) -> p
     # A unit on a few cells only, or a second unit, may mean another scale.
     if units.n_unique() == 1 and column.cells.fill_nan(0).abs().sum() == 0:
         bare = split["number"].fill_null(bare)
+    elif units.n_unique() > 1 and len(units) > 0.9 * len(words) > 10 and not mixed:
+        raise TocsinError(
+            f"{sheet.origin}: {column.name!r} changes its unit, as in "
+            f"{listed(units.unique(maintain_order=True).to_list(), 2)}; export it without "
+            "formatting, or --ignore it"
+        )
     unsure = bare.str.contains(_EITHER)
     mark = decimal_mark(bare) or sheet.decimal or ("comma" if sheet.separator == ";" else None)
     if mark is None and (doubtful := words.filter(unsure & bare.str.contains(","))).len():

@@ -11,14 +11,22 @@ from tocsin_trainer.history.sheet import Column
 
 _GOOD = r"^(good|ok|gut|bon|buen|valid)"
 _BAD = r"^(bad|uncertain|questionable|doubtful|invalid|schlecht|mauvais)"
+_FLAWS = ("e", "d", "s", "u")
+"""FactoryTalk's error, disabled, stale and uninitialised. It leaves a good status empty."""
 
 
 def is_quality(column: Column) -> bool:
     """Whether its content is a quality beyond doubt: `Pump status` may well be a tag."""
     said = column.distinct().str.to_lowercase()
+    codes = said.cast(pl.Int64, strict=False)
+    if re.fullmatch(r"sts\d+", column.key) and said.is_in(_FLAWS).all():
+        return True
+    if "confidence" in column.key and not codes.has_nulls() and codes.max() == 100:
+        return True
+    if column.key in ("good", "isgood", "questionable") and said.is_in(["true", "false"]).all():
+        return True
     if len(said) > 20:
         return False
-    codes = said.cast(pl.Int64, strict=False)
     if codes.has_nulls():
         # A machine's status may be `OK` too, and its faults are the last thing to throw away.
         return said.filter(said != "ok").str.contains(f"{_GOOD}|{_BAD}").any()
@@ -35,16 +43,20 @@ def untrusted(column: Column, origin: str, notes: list[str]) -> NDArray[np.bool_
         good = words.str.contains(_GOOD) | (codes == 192).fill_null(False)
     elif said.is_empty() or words.str.contains(_BAD).any():
         good = ~words.str.contains(_BAD)
+    elif re.match("status|sts", column.key) and words.is_in(_FLAWS).all():
+        good = words.is_null()
+    elif "confidence" in column.key and codes.max() == 100:
+        good = codes > 0
     elif re.search("bad|questionable", column.key):
         good = codes == 0
-    elif re.search("good|valid", column.key) and codes.is_in([0, 1, 2]).all():
+    elif words.is_in(["true", "false"]).all() or (
+        re.search("good|valid", column.key) and codes.is_in([0, 1, 2]).all()
+    ):
         good = codes == 1
     elif codes.is_between(192, 219).any():  # OPC Classic
         good = codes & 0xC0 == 0xC0
     elif (codes >= 1 << 30).any() or (codes < -(1 << 29)).any():  # OPC UA
         good = codes & 0xC0000000 == 0
-    elif words.is_in(["true", "false"]).all():
-        good = codes == 1
     else:
         # Some systems write 0 for good, some 1, 100 or nothing. Most samples are good.
         usual = column.text().mode().sort()[0]
@@ -57,7 +69,11 @@ def untrusted(column: Column, origin: str, notes: list[str]) -> NDArray[np.bool_
     bad = said.filter(~good.fill_null(False))
     if bad.is_empty():
         return np.zeros(len(column.cells), bool)
-    return column.text().is_in(bad.implode()).fill_null(False).to_numpy()
+    if len(column.words):
+        return column.text().is_in(bad.implode()).fill_null(False).to_numpy()
+    cells = column.cells.unique()
+    cells = cells.filter(Column("", cells).text().is_in(bad.implode()))
+    return column.cells.is_in(cells.implode()).fill_null(False).to_numpy()
 
 
 def _code(word: str) -> int | None:

@@ -14,6 +14,8 @@ from tocsin_agent.core.history import Series
 from tocsin_schemas import limits
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.times import iso
+from tocsin_trainer.history.alike import read_alike
+from tocsin_trainer.history.autumn import undo_daylight_saving
 from tocsin_trainer.history.events import read_events
 from tocsin_trainer.history.files import Loader, list_files, sheets_of
 from tocsin_trainer.history.labels import Event, Marks, label_key
@@ -22,6 +24,7 @@ from tocsin_trainer.history.options import ReadOptions
 from tocsin_trainer.history.reading import Reading
 from tocsin_trainer.history.samples import Piece, read_piece
 from tocsin_trainer.history.sheet import NotHistoryError, listed
+from tocsin_trainer.history.silence import end_silent_tags
 from tocsin_trainer.history.spacing import infer_period
 from tocsin_trainer.history.table import History
 from tocsin_trainer.history.times import AmbiguousDateError
@@ -40,6 +43,7 @@ def read_history(paths: Sequence[Path], options: ReadOptions | None = None) -> H
     if undated and len(undated) < len(pieces):
         raise TocsinError(f"{undated[0].origin} has no dates and other files do; read them apart")
     line_up(undated)
+    undo_daylight_saving(pieces, reading)
     tags, marks = merge_tags(pieces, notes), merge_labels(pieces)
     if options.label_column and not marks:
         raise TocsinError(f"{origin}: no column {options.label_column!r}; check --label-column")
@@ -48,12 +52,14 @@ def read_history(paths: Sequence[Path], options: ReadOptions | None = None) -> H
         whole = span(list(tags.values()))
         events = read_events(Path(options.labels), reading, whole)
         _check_events(events, whole, options.labels, notes)
+    period = options.period or infer_period(tags.values())
+    end_silent_tags(tags, max(options.max_gap or 0, 5 * period), notes)
     _note_impossible(tags, notes)
     _note_spellings(marks, events or (), notes)
     return History(
         origin=origin,
         tags=tags,
-        period=options.period or infer_period(tags.values()),
+        period=period,
         max_gap=options.max_gap,
         marks=marks,
         events=events,
@@ -67,7 +73,8 @@ def _read_pieces(paths: Sequence[Path], reading: Reading) -> list[Piece]:
     pieces: list[Piece] = []
     unsure: list[Loader] = []
     passed: list[NotHistoryError] = []
-    for path, named in list_files(paths, reading.options.labels, reading.notes).items():
+    files = list_files(paths, reading.options.labels, reading.notes)
+    for path in read_alike(list(files), reading, pieces):
         before, errors = len(pieces) + len(unsure), []
         for load in sheets_of(path, reading.options):
             try:
@@ -76,7 +83,7 @@ def _read_pieces(paths: Sequence[Path], reading: Reading) -> list[Piece]:
                 unsure.append(load)
             except NotHistoryError as error:
                 errors.append(error)
-        if named and before == len(pieces) + len(unsure):
+        if files[path] and before == len(pieces) + len(unsure):
             raise errors[0] if errors else TocsinError(f"{path}: there is no table in it")
         passed += errors
     pieces += [read_piece(load(), reading) for load in unsure]

@@ -12,7 +12,7 @@ from tocsin_trainer.history.layout import Block
 from tocsin_trainer.history.numbers import Values, read_values
 from tocsin_trainer.history.quality import is_quality
 from tocsin_trainer.history.sheet import Column
-from tocsin_trainer.history.times import holds_times
+from tocsin_trainer.history.times import holds_times, may_be_time
 
 _SUFFIX = r"(?i)[\s_./:\[(-]+(?:{})[)\]]?$"
 _VALUE_SUFFIX = re.compile(_SUFFIX.format(vocabulary.VALUE_WORD))
@@ -44,32 +44,29 @@ def _tag_column(block: Block, plain: list[Column]) -> Column | None:
     others = [
         column
         for column in block.columns
-        if column not in plain and not vocabulary.QUALITY.fullmatch(column.key)
+        if column not in plain
+        and not vocabulary.QUALITY.fullmatch(column.key)
+        and not vocabulary.BOOKKEEPING.fullmatch(column.key)
     ]
     named = [column for column in others if vocabulary.TAG.fullmatch(column.key)]
     if named and all(column.empty for column in named):
         raise TocsinError(f"{block.sheet.origin}: {named[0].name!r} names no tags; fill it in")
-    named = [
-        each for each in named if _is_text(each) or "tag" in each.key or _names_few(each, block)
-    ]
-    named.sort(key=lambda each: (not _is_text(each), bool(vocabulary.PLACE.fullmatch(each.key))))
+    named = [each for each in named if each.is_text or "tag" in each.key or _names_few(each, block)]
+    named.sort(key=lambda each: (not each.is_text, bool(vocabulary.PLACE.fullmatch(each.key))))
     unnamed = (
         column
         for column in others
-        if _is_text(column) and _names_few(column, block) and "unit" not in column.key
+        if column.is_text and _names_few(column, block) and "unit" not in column.key
     )
-    lone = all(_is_text(column) or column.empty for column in others)
+    lone = all(column.is_text or column.empty for column in others)
     return named[0] if named else next(unnamed, None) if lone else None
-
-
-def _is_text(column: Column) -> bool:
-    return column.cells.dtype == pl.String
 
 
 def _names_few(column: Column, block: Block) -> bool:
     """Whether nearly every row has one of a few names."""
     cells = column.cells[block.rows]
-    return cells.null_count() < len(cells) / 10 and cells.n_unique() <= len(cells) / 2
+    count = len(column.spellings()) if column.coded and len(cells) > 1000 else cells.n_unique()
+    return cells.null_count() < len(cells) / 10 and count <= len(cells) / 2
 
 
 def _long(block: Block, tag: Column, plain: list[Column]) -> Roles:
@@ -96,14 +93,16 @@ def _wide(block: Block) -> Roles:
     for column in block.columns:
         if column in qualities:
             continue
-        values = None if holds_times(column) else read_values(column, block.sheet)
+        other = holds_times(column) or vocabulary.BOOKKEEPING.fullmatch(column.key)
+        values = None if other else read_values(column, block.sheet)
         if values is None or values.is_text or _counts_rows(column, values, block):
             roles.unused.append(column)
         else:
             roles.values[column] = values
     naming = [column for column in roles.values if _is_place(column) or _is_tag(column)]
+    naming[:0] = [each for each in roles.unused if not vocabulary.BOOKKEEPING.fullmatch(each.key)]
     lone = len(roles.values) == 1
-    roles.keys = _keys(block, roles.unused + naming, [], lone=lone)
+    roles.keys = _keys(block, naming, [], lone=lone)
     roles.unused = [column for column in roles.unused if column not in roles.keys]
     roles.values = {c: values for c, values in roles.values.items() if c not in roles.keys}
     roles.names = _names(list(roles.values), block)
@@ -150,7 +149,9 @@ def _counts_rows(column: Column, values: Values, block: Block) -> bool:
     if not index and not vocabulary.ROW_NUMBER.fullmatch(column.key):
         return False
     numbers = values.numbers[block.rows]
-    return bool((numbers % 1 == 0).all() and len(np.unique(numbers)) == len(numbers))
+    # Tables that pandas joined count from zero again.
+    counts = index and np.count_nonzero(np.diff(numbers) == 1) > 0.7 * len(numbers)
+    return bool((numbers % 1 == 0).all() and (counts or len(np.unique(numbers)) == len(numbers)))
 
 
 def _names(columns: list[Column], block: Block) -> dict[Column, str]:
@@ -164,7 +165,10 @@ def _names(columns: list[Column], block: Block) -> dict[Column, str]:
             name = stem
         alone = len(columns) == 1 and sum(each.name == name for each in block.sheet.columns) <= 1
         if alone and (vocabulary.VALUE.fullmatch(column.key) or not column.name):
-            name = block.sheet.title
+            # PI DataLink may write a tag's name above its times.
+            before = block.sheet.columns[block.sheet.columns.index(column) - 1]
+            above = not column.name and holds_times(before) and not may_be_time(before)
+            name = (above and before.name) or block.sheet.title
         names[column] = name
     return names
 
@@ -173,7 +177,7 @@ def _keys(block: Block, candidates: list[Column], keys: list[Column], lone: bool
     """`keys`, with each further column that tells series apart in front of them."""
     influx = any(column.name == "_field" for column in keys)
     for column in candidates:
-        numeric = not _is_text(column)
+        numeric = not column.is_text
         if (numeric and not (_is_place(column) or _is_tag(column))) or holds_times(column):
             continue
         if not _names_few(column, block):

@@ -1,7 +1,7 @@
 """From a sheet to each tag's samples, still in the order of the file."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +17,8 @@ from tocsin_trainer.history.quality import untrusted
 from tocsin_trainer.history.reading import Reading
 from tocsin_trainer.history.roles import Roles, find_roles
 from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet, clean, key, listed
-from tocsin_trainer.history.zones import steps_back_an_hour
+
+_GROUPED_ROWS = 1_000_000
 
 
 @dataclass
@@ -29,6 +30,12 @@ class Piece:
     dated: bool
     tags: list[tuple[str, Series]] = field(default_factory=list)
     labels: list[tuple[Times, pl.Series]] = field(default_factory=list)
+
+    def retime(self, move: Callable[[Times], Times]) -> None:
+        clocks = [*(series.times for _, series in self.tags), *(t for t, _ in self.labels)]
+        moved = {key: move(times) for key, times in {id(c): c for c in clocks}.items()}
+        self.tags = [(name, Series(moved[id(t)], values)) for name, (t, values) in self.tags]
+        self.labels = [(moved[id(times)], labels) for times, labels in self.labels]
 
 
 def read_piece(sheet: Sheet, reading: Reading) -> Piece:
@@ -57,6 +64,8 @@ def read_piece(sheet: Sheet, reading: Reading) -> Piece:
             f"{sheet.origin}: counted as bad, being no number: {commonest}"
             + (f" and {len(words) - 4:,} other words" if len(words) > 4 else "")
         )
+    if sheet.remark:
+        reading.notes.append(sheet.remark)
     if sheet.heading:
         reading.notes.append(
             f"{sheet.at(0)}: samples start here; of the rows above, only column names were used"
@@ -77,14 +86,15 @@ def _read_block(
 ) -> None:
     numbers = _trusted(roles, block, reading)
     labels = block.label.text() if block.label else None
+    shared: Times = np.empty(0, np.int64)
     for prefix, rows in _groups(block, roles.keys):
         times = block.times(rows, reading)
         if not len(times):
             continue
+        # Tags logged together share one array, which saves memory and work on the grid.
+        times = shared = shared if np.array_equal(times, shared) else times
         if labels is not None:
             piece.labels.append((times, labels[rows]))
-        if not reading.options.timezone and block.moments.offset is None:
-            _check_daylight_saving(times, block, reading)
         sparse = _sparse(roles, rows) if any(roles.names.values()) else set()
         seen: Counter[str] = Counter()
         for column, values in roles.values.items():
@@ -130,12 +140,23 @@ def _groups(block: Block, keys: list[Column]) -> Iterator[tuple[tuple[str, ...],
         yield (), block.rows
         return
     names = [str(place) for place in range(len(keys))]
-    frame = pl.DataFrame(dict(zip(names, map(Column.text, keys), strict=True)))
-    groups = frame.with_row_index()[block.rows].group_by(names, maintain_order=True).agg("index")
-    if len(groups) > MAX_COLUMNS:
-        raise TocsinError(f"{block.sheet.origin}: over {MAX_COLUMNS:,} tags; export fewer")
-    for prefix, rows in zip(groups.drop("index").iter_rows(), groups["index"], strict=True):
-        yield tuple(clean(part or "") for part in prefix), rows.to_numpy()
+    frame = pl.DataFrame([key.cells.alias(name) for name, key in zip(names, keys, strict=True)])
+    frame = frame.with_columns(
+        key.text().alias(name) for name, key in zip(names, keys, strict=True) if len(key.words)
+    )
+    frame = frame[block.rows]
+    parts: dict[tuple[str, ...], list[Times]] = {}
+    for start in range(0, len(frame), _GROUPED_ROWS):
+        part = frame.slice(start, _GROUPED_ROWS).with_row_index(offset=start)
+        groups = part.group_by(names, maintain_order=True).agg("index")
+        texts = (Column("", groups[name]).text().fill_null("") for name in names)
+        for *prefix, rows in zip(*texts, groups["index"], strict=True):
+            parts.setdefault(tuple(map(clean, prefix)), []).append(rows.to_numpy().copy())
+        if len(parts) > MAX_COLUMNS:
+            raise TocsinError(f"{block.sheet.origin}: over {MAX_COLUMNS:,} tags; export fewer")
+    for name in list(parts):
+        places = np.sort(np.concatenate(parts.pop(name)), kind="stable")
+        yield name, places if isinstance(block.rows, slice) else block.rows[places]
 
 
 def _no_tag(name: str, series: Series, values: Values, rows: Times | slice) -> bool:
@@ -162,14 +183,6 @@ def _sparse(roles: Roles, rows: Times | slice) -> set[Column]:
         if scattered or filled == 1 or (changes and holes >= 3):
             sparse.add(column)
     return sparse
-
-
-def _check_daylight_saving(times: Times, block: Block, reading: Reading) -> None:
-    if block.moments.dated and steps_back_an_hour(times):
-        reading.notes.append(
-            f"{block.sheet.origin}: the clock steps back, as it does when daylight saving ends; "
-            "give --timezone, or that hour's two passes are mixed"
-        )
 
 
 def _check_one_series(series: Series, block: Block) -> None:

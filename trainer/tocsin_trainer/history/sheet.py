@@ -48,6 +48,19 @@ class Column:
     def empty(self) -> bool:
         return self.words.is_empty() and self.cells.null_count() == len(self.cells)
 
+    @property
+    def is_text(self) -> bool:
+        return self.cells.dtype == pl.String or self.coded
+
+    @property
+    def coded(self) -> bool:
+        """Whether each cell is only a number that stands for one of its `spellings`."""
+        return isinstance(self.cells.dtype, pl.Enum)
+
+    def spellings(self) -> pl.Series:
+        kind = self.cells.dtype
+        return kind.categories if isinstance(kind, pl.Enum) else self.cells
+
     def pick(self, rows: pl.Series) -> "Column":
         """Some of its rows, given in rising order."""
         words = self.words.filter(pl.col("row").is_in(rows.implode()))
@@ -56,7 +69,7 @@ class Column:
 
     def distinct(self) -> pl.Series:
         """What its cells say, each once."""
-        said = Column(self.name, self.cells.unique()).text()
+        said = Column(self.name, self.spellings().unique()).text()
         return pl.concat([said, self.words["word"]]).drop_nulls().unique()
 
     def text(self, rows: int | None = None) -> pl.Series:
@@ -84,6 +97,9 @@ class Sheet:
     """The decimal mark, if its first rows show it."""
     heading: int = 0
     """How many rows above the data hold a title, units or the like."""
+
+    remark: str = ""
+    """What was assumed in order to read it."""
 
     def at(self, row: int) -> str:
         return f"{self.origin}, line {self.first_line + row}"

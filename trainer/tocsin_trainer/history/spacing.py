@@ -35,6 +35,12 @@ def _usual_step(times: Times) -> int:
     return int(_ROUND_PERIODS[np.abs(np.log(_ROUND_PERIODS / median)).argmin()])
 
 
+def is_even(steps: Times) -> bool:
+    """Whether samples were logged by the clock, and not on change."""
+    median = np.median(steps)
+    return bool(np.mean(np.abs(steps - median) <= 0.1 * median) >= 0.8)
+
+
 def infer_max_gap(tags: Iterable[Series], period: int) -> int:
     """The longest silence, of all tags at once, that is still part of a run."""
     usual = max(5 * period, _SHORTEST_GAP)
@@ -43,12 +49,11 @@ def infer_max_gap(tags: Iterable[Series], period: int) -> int:
     steps = steps[steps > 0]
     if not len(steps):
         return usual
-    median = np.median(steps)
-    if np.mean(np.abs(steps - median) <= 0.1 * median) < 0.8:
+    if not is_even(steps):
         # A compressed export is silent while nothing changes, so only rare silences are gaps.
         rare = 3 * np.quantile(steps, 0.99, method="lower")
         return max(usual, int(np.ceil(rare / period)) * period)
-    step = max(period, int(np.ceil(round(median / period, 1))) * period)
+    step = max(period, int(np.ceil(round(np.median(steps) / period, 1))) * period)
     usual = max(usual, 5 * step)
     holes = steps[steps > 2.5 * step]
     short = np.count_nonzero(holes <= usual)

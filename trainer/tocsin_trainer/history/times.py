@@ -36,6 +36,11 @@ class Moments:
     """False if they count from an unknown start."""
 
     @property
+    def timed(self) -> bool:
+        """Whether any of them is not midnight."""
+        return any((wall % DAY).sum() for wall in (self.wall[:5000], self.wall))
+
+    @property
     def span(self) -> Span:
         known = self.wall.drop_nulls().to_numpy()
         return (int(known.min()), int(known.max())) if len(known) else (0, 0)
@@ -48,9 +53,9 @@ def may_be_time(column: Column) -> bool:
 
 def holds_times(column: Column) -> bool:
     """Whether it holds dates or times of day, as such or as text."""
-    if column.cells.dtype != pl.String:
+    if not column.is_text:
         return column.cells.dtype.is_temporal() and not column.empty
-    sample = column.cells.drop_nulls().head(60).str.strip_chars()
+    sample = column.cells.drop_nulls().head(60).cast(pl.String).str.strip_chars()
     count = sum(dates.are_times(sample))
     return count > 0 if may_be_time(column) else 2 * count > (sample != "").sum()
 
@@ -129,12 +134,11 @@ class Calendar:
 
     def _from_text(self, column: Column, sheet: Sheet, near: Span | None) -> Moments:
         """A long export gives each time once for every tag, but it is parsed only once."""
-        rows = column.cells.arg_unique()
-        if 2 * len(rows) > len(column.cells) or len(column.words):
+        if not column.coded:
             return self._parse(column, sheet.at, near)
-        once = column.pick(rows)
-        moments = self._parse(once, lambda row: sheet.at(rows[row]), near)
-        index = column.cells.replace_strict(once.cells, pl.int_range(len(rows), eager=True))
+        index = column.cells.to_physical()
+        once = Column(column.name, column.spellings())
+        moments = self._parse(once, lambda code: sheet.at(index.index_of(code) or 0), near)
         offset = None if moments.offset is None else moments.offset.gather(index)
         return Moments(moments.wall.gather(index), offset, moments.dated)
 

@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from difflib import get_close_matches
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import polars as pl
@@ -14,7 +15,7 @@ from tocsin_schemas.times import iso
 from tocsin_trainer.history.dates import DAY
 from tocsin_trainer.history.times import Moments
 
-_HOUR = 3_600_000
+HOUR = 3_600_000
 
 
 @dataclass
@@ -22,6 +23,9 @@ class Zone:
     """The zone of one history's times, where they state none."""
 
     name: str | None
+    stated: bool = False
+    """Whether any times so far came with their own offset."""
+    _winter: int = 0
     _bare: str = ""
     _local: str = ""
     """The first files seen with no offset, and with an offset other than zero."""
@@ -45,20 +49,27 @@ class Zone:
             return None
         return int(f"{match[1]}1") * (int(match[2]) * 60 + int(match[3] or 0)) * 60_000
 
+    def follow(self, name: str, winter: datetime) -> None:
+        """Takes only its daylight saving from a zone, so that winter times stay as written."""
+        self.name = name
+        self._winter = (
+            round((ZoneInfo(name).utcoffset(winter) or timedelta()).total_seconds()) * 1000
+        )
+
     def utc(self, moments: Moments, rows: Times | slice, origin: str) -> Times:
         """The times of some rows, which are one tag's in the order of the file."""
         wall: Times = moments.wall[rows].to_numpy()
         if not moments.dated:
             return wall
         if moments.offset is None:
-            return self._from_local(wall, origin)
-        offset = moments.offset[rows]
+            return self.from_local(wall, origin)
+        offset, self.stated = moments.offset[rows], True
         if offset.abs().sum():
             self._local = self._local or origin
             self._check()
         times: Times = wall - offset.fill_null(0).to_numpy()
         if (bare := offset.is_null().to_numpy()).any():
-            times[bare] = self._from_local(wall[bare], origin)
+            times[bare] = self.from_local(wall[bare], origin)
         return times
 
     def _check(self) -> None:
@@ -68,10 +79,10 @@ class Zone:
                 "an offset; give the first its zone with --timezone, such as Europe/Oslo or UTC"
             )
 
-    def _from_local(self, wall: Times, origin: str) -> Times:
+    def from_local(self, wall: Times, origin: str) -> Times:
         self._bare = self._bare or origin
         self._check()
-        if self._fixed is not None:
+        if self._fixed is not None or not len(wall):
             return wall - self._fixed if self._fixed else wall
         shown = pl.Series(wall).cast(pl.Datetime("ms")).dt
         early = shown.replace_time_zone(self.name, ambiguous="earliest", non_existent="null")
@@ -82,13 +93,13 @@ class Zone:
                 "daylight saving, give --timezone as an offset such as +01:00"
             )
         late = shown.replace_time_zone(self.name, ambiguous="latest").dt.epoch("ms").to_numpy()
-        times = early.dt.epoch("ms").to_numpy(writable=True)
+        times: Times = early.dt.epoch("ms").to_numpy(writable=True)
         twice = np.flatnonzero(times != late)[:: -1 if wall[0] > wall[-1] else 1]
         for day in np.unique(wall[twice] // DAY):
             rows = twice[wall[twice] // DAY == day]
             second = rows[_second_pass(wall[rows])]
             times[second] = late[second]
-        return times
+        return times + self._winter
 
 
 def _second_pass(wall: Times) -> np.ndarray:
@@ -97,10 +108,3 @@ def _second_pass(wall: Times) -> np.ndarray:
     if len(back):
         return np.arange(len(wall)) > int(back[np.diff(wall)[back].argmin()])
     return np.equal(np.diff(wall, prepend=0), 0)
-
-
-def steps_back_an_hour(times: Times) -> bool:
-    """Whether these look like local times across the end of daylight saving."""
-    steps = np.diff(times)
-    back = steps[steps < 0]
-    return 0 < len(back) < 20 and bool((back >= -_HOUR).all() and (back < -_HOUR / 3).all())

@@ -1,0 +1,70 @@
+"""Many small files with one header, read as one: looking a file over costs more than its rows."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+
+from tocsin_agent.core.history import Times
+from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history.delimited import read_tidy
+from tocsin_trainer.history.reading import Reading
+from tocsin_trainer.history.samples import Piece, read_piece
+from tocsin_trainer.history.zones import HOUR
+
+_FEWEST_FILES, _JOINED_BYTES = 8, 64 << 20
+
+
+def read_alike(paths: list[Path], reading: Reading, pieces: list[Piece]) -> Iterator[Path]:
+    """Adds to `pieces` what can be read together, and yields the other files in their turn."""
+    for header, alike in groupby(paths, _first_line):
+        files = list(alike)
+        if not header or reading.options.encoding:
+            yield from files
+            continue
+        parts = 1 + sum(path.stat().st_size for path in files) // _JOINED_BYTES
+        for part in np.array_split(np.array(files), parts):
+            if len(part) >= _FEWEST_FILES and (piece := _joined(list(part), header, reading)):
+                pieces.append(piece)
+            else:
+                yield from part
+
+
+def _first_line(path: Path) -> bytes | None:
+    with suppress(OSError):
+        if path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file():
+            with path.open("rb") as file:
+                return file.readline(1 << 20)
+    return None
+
+
+def _overlaps(times: Times) -> bool:
+    """Whether times repeat, other than in the one hour of autumn."""
+    times = np.sort(times)
+    repeated = times[1:][times[1:] == times[:-1]]
+    return bool(len(repeated) and np.ptp(repeated) >= HOUR)
+
+
+def _joined(files: list[Path], header: bytes, reading: Reading) -> Piece | None:
+    """None where it matters which file a row came from."""
+    origin, noted = f"{files[0]} to {files[-1].name}", len(reading.notes)
+    parts: list[bytes | memoryview] = [header]
+    for path in files:
+        data = path.read_bytes()
+        parts += [memoryview(data)[len(header) :], b"" if data.endswith(b"\n") else b"\n"]
+    with suppress(TocsinError):
+        if sheet := read_tidy(b"".join(parts), origin, origin, reading.options):
+            piece = read_piece(sheet, reading)
+            clocks = {id(tag.times): tag.times for _, tag in piece.tags}.values()
+            if (
+                piece.dated
+                and all(column.name for column in sheet.columns if not column.empty)
+                and not any(origin in name for name, _ in piece.tags)
+                and not any(f"{origin}, line" in note for note in reading.notes[noted:])
+                and not any(map(_overlaps, clocks))
+            ):
+                return piece
+    del reading.notes[noted:]
+    return None
