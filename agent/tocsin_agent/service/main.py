@@ -67,6 +67,7 @@ async def _serve(path: Path, config: Config) -> None:
         for task in tasks:
             stack.callback(task.cancel)
         gc.freeze()  # what is loaded by now stays, and need not be searched for cycles again
+        gc.set_threshold(20_000)  # a batch of samples alone would set off several searches
         log.info("%s is running: %d units", config.name, len(gateway.units))
         notify("READY=1")
         done, _ = await asyncio.wait([gateway.ended, *tasks], return_when=asyncio.FIRST_COMPLETED)
