@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from tocsin_agent.core.batch import Batch
@@ -37,7 +37,7 @@ class Link:
             name, settings, Outlet(flush, self._up, state_dir, self.health, leeway)
         )
         self._task: asyncio.Task[None] | None = None
-        self._bindings: list[Binding] | None = None
+        self._layout: object = None
 
     def start(self) -> None:
         if self._task is None:
@@ -49,7 +49,13 @@ class Link:
             self._task.cancel()
         return self._task
 
-    def bind(self, units: Iterable[Unit]) -> None:
+    def bind(self, units: Collection[Unit]) -> None:
+        layout = [
+            (unit, [(lane.places, lane.card.period) for lane in unit.lanes]) for unit in units
+        ]
+        if layout == self._layout:  # as after most swaps
+            return
+        self._layout = layout
         wanted = (
             Binding(address, tag, unit, lane.card.period_ms)
             for unit in units
@@ -58,10 +64,7 @@ class Link:
             if source == self.name
         )
         # A unit takes each sample once, however many of its models use the tag.
-        bindings = list({binding[:3]: binding for binding in wanted}.values())
-        if bindings != self._bindings:
-            self._bindings = bindings
-            self.source.bind(bindings)
+        self.source.bind(list({binding[:3]: binding for binding in wanted}.values()))
 
     def _up(self) -> None:
         log.info("source %s: connected", self.name)
