@@ -2,7 +2,7 @@ import numpy as np
 
 from tests.support.models import TAGS, toy_model
 from tocsin_agent.core.batch import Batch
-from tocsin_agent.core.clock import NEVER
+from tocsin_agent.core.clock import NO_STALL, Stall
 from tocsin_agent.core.lane import Lane, Supply
 from tocsin_agent.core.quality import BAD
 from tocsin_agent.core.unit import Unit
@@ -26,7 +26,7 @@ class Plant:
     def __init__(self, **card):
         self.unit, self.second, self.noise = Unit(lane(**card)), 0, np.random.default_rng(0)
 
-    def run(self, seconds, overloaded=False, stalled_at=NEVER, **values):
+    def run(self, seconds, overloaded=False, stall=NO_STALL, **values):
         """A number is sent as it is; a 1-tuple is a level, with noise; None is not sent."""
         for _ in range(seconds):
             self.second += 1
@@ -35,7 +35,7 @@ class Plant:
                     noisy = value[0] + self.noise.normal(0, 0.1) if type(value) is tuple else value
                     self.unit.put(tag, (self.second + self.skew) * 1000, noisy)
             for each in self.unit.lanes:
-                each.close(self.second * 1000, overloaded, stalled_at)
+                each.close(self.second * 1000, overloaded, stall)
                 each.batch.run()
             self.unit.settle(self.second * 1000)
         return self.unit.describe()
@@ -198,8 +198,10 @@ def test_a_gap_of_the_agents_own_making_does_not_repeat_an_alarm():
     plant = Plant()
     before = plant.run(5, flow=(20,))
     plant.skew = 60
-    assert plant.run(6, stalled_at=6000, flow=(20,)).alarm_id == before.alarm_id
+    assert plant.run(6, stall=Stall(6000, 60_000), flow=(20,)).alarm_id == before.alarm_id
     assert [kind for kind, _ in plant.told()] == ["raised", "clock_fault"]
+    plant.skew = 120
+    assert plant.run(6, stall=Stall(12_000, 1500), flow=(20,)).alarm_id != before.alarm_id
 
 
 def test_a_plant_that_was_stopped_before_a_restart_still_gets_time_to_settle():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tocsin_agent.core.batch import Batch
-from tocsin_agent.core.clock import GRACE, NEVER
+from tocsin_agent.core.clock import NO_STALL, Stall
 from tocsin_agent.core.feed import Feed
 from tocsin_agent.core.framer import Frame, Phase
 from tocsin_agent.core.grid import Grid
@@ -57,14 +57,16 @@ class Lane:
             if recent or hold == float("inf"):
                 self.grid.recall(tag, value, recent)
 
-    def close(self, now: int, overloaded: bool = False, stalled_at: int = NEVER) -> None:
+    def close(self, now: int, overloaded: bool = False, stall: Stall = NO_STALL) -> None:
         """Overload thins out the judging of a calm unit. Every row still enters its window."""
         watch = self.watch
         for time, values in self.grid.close(now):
             if values and watch.framer.has_row(time):
                 continue
             frame = watch.framer.frame(time, values)
-            if values is None and now - stalled_at <= GRACE + 3 * self.card.period_ms:
+            if values is None and stall.explains_gap(
+                now, self.card.period_ms, self.card.max_gap_ms
+            ):
                 frame = frame._replace(phase=Phase.STALL)
             if overloaded and frame.phase is Phase.READY and watch.framer.good_rows % _THINNING:
                 alarm = watch.annunciator.memory.alarm

@@ -168,7 +168,7 @@ class Gateway:
         overloaded, batches = self.load.overloaded, set()
         for unit in units.values():
             for lane in unit.lanes:
-                lane.close(now, overloaded, self.clock.stalled_at)
+                lane.close(now, overloaded, self.clock.stall)
                 batches.add(lane.batch)
         for batch in batches:
             batch.run()
