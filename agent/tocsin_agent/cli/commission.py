@@ -68,7 +68,7 @@ def browse(
     config_path: Path,
     **options: Any,
 ) -> None:
-    """List a server's variables, or the topics and fields heard on a broker.
+    """List a server's variables, or what is heard on a broker.
 
     SOURCE is a URL, or the name of a source in the config. Without it, all of those are listed.
 
@@ -122,7 +122,7 @@ def init(
     config_path: Path,
     **options: Any,
 ) -> None:
-    """Write a config for a model, finding its tags by name at each URL.
+    """Write a config for a model, finding its tags at each URL.
 
     A login or a certificate is used for the first URL. The exit status is 1 while a tag has no
     address; the config is written all the same, with that tag marked TO DO.

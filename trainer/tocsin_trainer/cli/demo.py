@@ -6,7 +6,7 @@ import click
 @click.command()
 @click.option("--once", is_flag=True, help="End with the story; fail unless the right alarms came.")
 def demo(once: bool) -> None:
-    """See it all work on a simulated grinding circuit, in about a minute.
+    """See it all work on a simulated grinding circuit.
 
     It trains a model, starts a broker, the plant and the agent on loopback, and shows what SCADA
     receives as faults occur, the ore changes and an adapted model is swapped in.

@@ -54,7 +54,7 @@ def discover(
     events: str | None,
     types: int | None,
 ) -> None:
-    """Find operating conditions, and group unnamed events into fault types."""
+    """Find operating conditions, and group events into fault types."""
     from tocsin_trainer.discover import findings
 
     # An earlier labels file may hold the engineer's corrections, so the default is a new name.

@@ -40,7 +40,7 @@ def replay(
     unit: str | None,
     early: int | None,
 ) -> None:
-    """Backtest a model on history, and score it where there are labels."""
+    """Backtest a model on history, and score it against any labels."""
     import msgspec
 
     from tocsin_agent.models.model import load_model

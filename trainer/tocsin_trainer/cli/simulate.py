@@ -96,7 +96,7 @@ def _speed(_context: click.Context, _option: click.Parameter, text: str) -> floa
 def simulate(
     data: tuple[Path, ...], out: Path | None, reading: "ReadOptions", **given: Any
 ) -> None:
-    """Write or serve a simulated grinding circuit, or serve DATA as a live plant.
+    """Write or serve a simulated plant, or serve DATA as a live one.
 
     \b
       tocsin simulate --out history.csv
