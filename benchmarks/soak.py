@@ -49,4 +49,5 @@ with ExitStack() as stack:
 start, end = memory[max(UNITS, round(WARM_UP * len(memory)))], memory[-1]
 print(f"{rows:,} rows, {kinds.count('model_changed')} swaps, {kinds.count('raised'):,} alarms")
 print(f"{start:.1f} MiB after the warm-up, {end:.1f} MiB at the end: {end / start - 1:+.1%}")
+print("At each tenth:", *(f"{each:.1f}" for each in memory[:: len(memory) // 10][1:]))
 sys.exit(end / start - 1 >= MOST_GROWTH)

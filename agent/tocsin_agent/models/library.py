@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import ctypes
-import sys
 from collections.abc import Collection
 from pathlib import Path
 
 from tocsin_agent.core.batch import Batch
 from tocsin_agent.files import write_atomically
 from tocsin_agent.models.files import model_id, read_model_file
+from tocsin_agent.models.heap import give_back_free_memory
 from tocsin_agent.models.model import Model
 from tocsin_agent.models.trial import try_apart
 from tocsin_agent.service.store import FILE, stored_units
@@ -69,9 +68,7 @@ class Library:
     def unload_others(self, running: Collection[str]) -> None:
         for id in self._loaded.keys() - running:
             del self._loaded[id], self._models[id]
-        # Without this, glibc keeps the memory of dropped sessions for the life of the process.
-        if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-            libc.malloc_trim(0)
+        give_back_free_memory()
 
     def delete_others(self, wanted: Collection[str]) -> None:
         """But while a damaged state file lies there, one of them may be the deployed model."""

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 FILE, FORMAT_VERSION = "state.db", 1
 # A kept journal needs no new file or space, so the agent still starts on a full disk.
-_SETTINGS = "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL"
+_SETTINGS = "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL; PRAGMA cache_size = -256"
 _SCHEMA = """
     CREATE TABLE outbox (
         sequence INTEGER PRIMARY KEY AUTOINCREMENT, unit TEXT, payload BLOB, alarm INTEGER);
