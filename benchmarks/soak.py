@@ -41,6 +41,8 @@ with ExitStack() as stack:
         tocsin.agent.must("deploy", load.names[swap % UNITS], fresh)
         values = (swap + 1) * each * UNITS * len(load.tags)
         wait_for(lambda values=values: tocsin.received() >= values, "the rows")
+        # The model that was replaced stays loaded until the agent's next tick.
+        wait_for(lambda: len(tocsin.agent.status()["model_seconds"]) <= UNITS, "the unloading")
         memory.append(psutil.Process(tocsin.process.pid).memory_info().rss / 2**20)
     kinds = [event["event"] for event in scada.heard()]
     rows = tocsin.received() // len(load.tags)
