@@ -13,7 +13,7 @@ PARTS = ("peers", "scaling", "overload", "latency", "overheads", "others")
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"default: {', '.join(PARTS)}")
 parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-parser.add_argument("--seconds", type=int, default=10, help="of steady load in each measurement")
+parser.add_argument("--seconds", type=int, default=8, help="of steady load in each measurement")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"no such part: {', '.join(unknown)}")
