@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.commission.wording import duration, number
 from tocsin_agent.core.lane import Lane
 from tocsin_agent.core.quality import flaw
-from tocsin_agent.service.clocks import wall_time
 from tocsin_schemas.card import TagProfile
 
 MOST_SKEW = 30_000

@@ -3,9 +3,9 @@
 import asyncio
 import socket
 import ssl
-import time
 from collections.abc import Callable
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.mqtt.backlog import SLICE, Backlog
 
 SHORT_PAUSE = 0.02
@@ -104,7 +104,7 @@ class Wire:
 
     def _read(self) -> bool:
         """Move what has come into the backlog. Returns whether that was all of it."""
-        arrival, chunk, emptied = time.time_ns() // 1_000_000, b"", False
+        arrival, chunk, emptied = wall_time(), b"", False
         try:
             for _ in range(_READS_IN_A_TURN):
                 if self._ended or self._backlog.full:

@@ -1,7 +1,6 @@
 """The agent as a Sparkplug B edge node, with a device for each unit."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -9,6 +8,7 @@ from typing import Any, NoReturn
 import msgspec
 from google.protobuf.message import DecodeError
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.mqtt.connection import Connection, Will, connect
 from tocsin_agent.mqtt.framing import Message
 from tocsin_agent.publish.fields import Value
@@ -127,7 +127,7 @@ class EdgeNode:
         return bytes(self._payload(with_session=True).SerializeToString())
 
     def _payload(self, with_session: bool) -> Any:
-        now = time.time_ns() // 1_000_000
+        now = wall_time()
         payload = Payload(timestamp=now)
         if with_session:
             payload.metrics.add(

@@ -13,6 +13,7 @@ from typing import NoReturn
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.mqtt.connection import Connection, Will, check_files, connect
 from tocsin_agent.mqtt.framing import Message
 from tocsin_agent.publish.courier import Courier, Outbox
@@ -168,7 +169,7 @@ class ScadaLink:
         self._health.error = self._denials.complaint or edge or ""
 
     def _offline(self) -> bytes:
-        now = iso(time.time_ns() // 1_000_000)
+        now = iso(wall_time())
         return encode(replace(self._status, online=False, time=now, sources={}))
 
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Mapping
 from importlib.metadata import version
 from operator import attrgetter
 
+from tocsin_agent.clocks import RunningClock, wall_time
 from tocsin_agent.core.batch import Batch
 from tocsin_agent.core.lane import Lane
 from tocsin_agent.core.unit import Unit
 from tocsin_agent.models.library import Library
 from tocsin_agent.publish.scada import ScadaLink
 from tocsin_agent.service.board import Board
-from tocsin_agent.service.clocks import RunningClock, wall_time
 from tocsin_agent.service.links import Link, make_lane
 from tocsin_agent.service.load import Load
 from tocsin_agent.service.recorder import Recorder

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.core.batch import Batch
 from tocsin_agent.core.lane import Lane, Supply
 from tocsin_agent.core.unit import Unit
-from tocsin_agent.service.clocks import wall_time
 from tocsin_agent.sources import open_source
 from tocsin_agent.sources.contract import Binding, Outlet
 from tocsin_agent.supervisor import supervise

@@ -3,10 +3,10 @@
 import asyncio
 from typing import Any
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.core.annunciator import WHOLE_UNIT
 from tocsin_agent.service.board import TEST, TEST_CODE, TEST_HINT
 from tocsin_agent.service.changes import Changes
-from tocsin_agent.service.clocks import wall_time
 from tocsin_agent.service.control_socket import Command
 from tocsin_agent.service.gateway import Gateway
 from tocsin_agent.service.overview import overview

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.core.clock import NEVER
 from tocsin_agent.core.unit import Unit
-from tocsin_agent.service.clocks import wall_time
 from tocsin_agent.service.gateway import Gateway
 from tocsin_schemas.times import iso
 

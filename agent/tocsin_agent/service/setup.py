@@ -10,13 +10,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.core.annunciator import Annunciator
 from tocsin_agent.core.batch import Batch
 from tocsin_agent.core.unit import Unit
 from tocsin_agent.models.files import read_model_file
 from tocsin_agent.publish.scada import ScadaLink
 from tocsin_agent.service.changes import HISTORY, Changes
-from tocsin_agent.service.clocks import wall_time
 from tocsin_agent.service.gateway import Gateway
 from tocsin_agent.service.links import Link, make_lane
 from tocsin_agent.service.store import UnitRecord

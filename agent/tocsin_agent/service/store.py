@@ -18,8 +18,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, field
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.core.annunciator import Memory
-from tocsin_agent.service.clocks import wall_time
 from tocsin_agent.service.database import decode, is_damage, open_database, reading, set_aside
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Event

@@ -15,6 +15,7 @@ from scipy.special import softmax
 from tocsin_agent.core.inference import Outputs
 from tocsin_agent.files import replacing
 from tocsin_agent.models.model import Model, open_session
+from tocsin_agent.models.structure import graph_checksum
 from tocsin_schemas import card as cards
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.times import iso
@@ -78,7 +79,7 @@ def export(
         )
         for index, window in enumerate(shown)
     )
-    checksum = hashlib.sha256(proto.graph.SerializeToString()).hexdigest()
+    checksum = graph_checksum(proto.SerializeToString())
     card = replace(
         _card(memory), parent=parent, validation=validation, samples=samples, checksum=checksum
     )

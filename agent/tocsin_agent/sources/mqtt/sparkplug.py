@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.core import quality
 from tocsin_agent.sources.mqtt.metrics import Catalogue, Unborn, parse
 from tocsin_agent.sources.mqtt.routes import Destination, Directory, Route
@@ -174,7 +175,7 @@ class SparkplugDialect:
         now = time.monotonic()
         if self._send and now - node.asked >= REBIRTH_SECONDS:
             node.asked = now
-            request = Payload(timestamp=time.time_ns() // 1_000_000)
+            request = Payload(timestamp=wall_time())
             request.metrics.add(name=REBIRTH, datatype=DataType.BOOLEAN, boolean_value=True)
             self._send(topic(node.group, "NCMD", node.name), request.SerializeToString())
 

@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from tocsin_agent.clocks import wall_time
 from tocsin_agent.sources.contract import Binding, Outlet
 from tocsin_agent.sources.opcua import addresses
 from tocsin_agent.sources.opcua.delivery import Delivery
@@ -43,7 +43,7 @@ class OpcUaSource:
         addresses.parse(address)
 
     def bind(self, bindings: Sequence[Binding]) -> None:
-        self._delivery.bind(bindings, _now())
+        self._delivery.bind(bindings, wall_time())
         self._wishes = {
             handle: Wish(route.address, route.period, self._sampling)
             for handle, route in self._delivery.routes.items()
@@ -75,7 +75,7 @@ class OpcUaSource:
                 for change in cycle:
                     if change[0] == NAMESPACES_HANDLE and isinstance(change[1], list):
                         subscription.see_namespaces(change[1])
-                subscription.vanished |= self._delivery.deliver(cycle, server_time, _now())
+                subscription.vanished |= self._delivery.deliver(cycle, server_time, wall_time())
                 self._outlet.flush()
                 cycle = []
                 if not more and (leeway := self._outlet.leeway()):
@@ -123,7 +123,3 @@ class OpcUaSource:
             subject = f"{first!r} and {len(rest)} more are" if rest else f"{first!r} is"
             log.warning("source %s: %s %s", self._name, subject, trouble)
         self._troubles = troubles
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000

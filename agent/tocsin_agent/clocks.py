@@ -1,4 +1,4 @@
-"""The times that the service hands to the core, in milliseconds."""
+"""The times that the agent hands to the core, in milliseconds."""
 
 import time
 
