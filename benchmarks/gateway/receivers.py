@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.gateway.loads import ADDRESSES, Load
 from tests.support.agents import Agent
 from tests.support.waiting import wait_for
-from tocsin_agent.core.framer import Frame, Phase
+from tocsin_agent.core.framer import Framer
 from tocsin_agent.models.model import load_model
 from tocsin_agent.service.recorder import Recorder
 from tocsin_schemas.card import Card
@@ -77,8 +77,8 @@ def _fill_windows(load: Load, card: Card, state_dir: Path) -> None:
     state_dir.mkdir()
     with closing(Recorder(state_dir, 512)) as recorder:
         for unit, name in enumerate(load.names):
-            rows = range(-card.window, 0)
-            frames = (Frame(load.stamp(row), Phase.READY, load.values(unit, row)) for row in rows)
+            framer, rows = Framer(card, None), range(-card.window, 0)
+            frames = (framer.frame(load.stamp(row), load.values(unit, row)) for row in rows)
             recorder.record(name, card, [(frame, "") for frame in frames])
 
 

@@ -78,7 +78,7 @@ def test_strange_files_in_the_inbox_neither_end_it_nor_block_it(rig):
 @pytest.mark.parametrize("rot", ["chunks SET rows = x'00'", "layouts SET tags = x'00'"])
 def test_an_export_names_a_recording_that_has_rotted(tmp_path, rot):
     with closing(Recorder(tmp_path, 1)) as recorder:
-        frame = Frame(0, Phase.READY, [1.0, 2.0, 3.0])
+        frame = Frame(0, Phase.READY, bytes(12))
         recorder.record("mill", Model(toy_model(), "toy").card, [(frame, "")])
     with closing(sqlite3.connect(tmp_path / "recordings.db")) as database, database:
         database.execute(f"UPDATE {rot}")

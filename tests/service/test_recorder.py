@@ -1,3 +1,4 @@
+import struct
 from contextlib import closing
 
 import polars as pl
@@ -15,7 +16,7 @@ def card(*tags):
 
 def record(recorder, card, seconds, alarm=()):
     for second in seconds:
-        frame = Frame(second * 1000, Phase.READY, [float(second)] * len(card.tags))
+        frame = Frame(second * 1000, Phase.READY, struct.pack("<f", second) * len(card.tags))
         recorder.record("mill", card, [(frame, "unknown" if second in alarm else "")])
 
 

@@ -1,8 +1,11 @@
 """From grid rows to the windows that a model is asked about. Needs no answer from the model."""
 
 import math
+import struct
 from enum import Enum, auto
 from typing import NamedTuple
+
+import numpy as np
 
 from tocsin_agent.core.inference import RECOGNISE
 from tocsin_agent.core.quality import flaw
@@ -29,7 +32,8 @@ class Phase(Enum):
 class Frame(NamedTuple):
     time: int
     phase: Phase
-    values: list[float] = []  # noqa: RUF012  (never changed)
+    values: bytes = b""
+    """Little-endian float32: the form in which windows and the recorder keep them."""
     flaws: dict[str, str] = NO_FLAWS
     """Why each unusable tag is NaN."""
     condition: int = RECOGNISE
@@ -54,7 +58,7 @@ class Framer:
             for value in condition.values
         }
         self._selection = math.nan
-        self._previous: list[float] = []
+        self._pack, self._previous = struct.Struct(f"<{self._tags}f").pack, b""
         self._blind_rows = self._changeover_rows = self._settle_rows = 0
 
     def frame(self, time: int, values: list[float] | None) -> Frame:
@@ -77,9 +81,10 @@ class Framer:
             tagged = list(zip(self._card.tags, values, strict=True))
             flaws = {tag: why for tag, value in tagged if (why := flaw(value))}
             values = [math.nan if tag in flaws else value for tag, value in tagged]
-        fresh, self._previous = values != self._previous, values
+        row = self._pack(*values)
+        fresh, self._previous = row != self._previous, row
         condition = RECOGNISE if self._selector is None else self._select(values[self._selector])
-        return Frame(time, self._append(values, len(flaws)), values, flaws, condition, fresh)
+        return Frame(time, self._append(row, len(flaws)), row, flaws, condition, fresh)
 
     def has_row(self, time: int) -> bool:
         """After a restart, a source may repeat the samples of rows that were recorded before it."""
@@ -105,16 +110,17 @@ class Framer:
         if theirs.keys() >= set(self._card.tags):
             self.good_rows = other.good_rows
             if other._previous:
-                self._previous = [other._previous[theirs[tag]] for tag in self._card.tags]
+                previous = np.frombuffer(other._previous, "<f4")
+                self._previous = previous[[theirs[tag] for tag in self._card.tags]].tobytes()
         if other._card.condition_tag == self._card.condition_tag:
             self._selection, self._changeover_rows = other._selection, other._changeover_rows
 
-    def _append(self, values: list[float], missing: int) -> Phase:
+    def _append(self, row: bytes, missing: int) -> Phase:
         blind = self.blind(missing)
         if self._changeover_rows:
             self._changeover_rows -= 1
             return Phase.BLIND if blind else Phase.WARMING
-        self.window.append(values)
+        self.window.append(row)
         if blind:
             self._blind_rows += 1
             if self._blind_rows > self._card.window - self._card.min_rows:
@@ -128,7 +134,7 @@ class Framer:
         """Rows are lacking where the agent itself was down."""
         if 0 < hole <= self._max_gap:
             for _ in range(min(hole // self._period - 1, self.window.depth)):
-                self._append([math.nan] * self._tags, self._tags)
+                self._append(self._pack(*[math.nan] * self._tags), self._tags)
         else:
             self._empty()
 
@@ -157,7 +163,7 @@ class Framer:
 
     def _empty(self) -> None:
         self.window.clear()
-        self.good_rows, self._previous = 0, []
+        self.good_rows, self._previous = 0, b""
 
 
 def _rounded(value: float) -> float:

@@ -7,7 +7,10 @@ are only collected as they come; `close` decides, between batches, so their orde
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, reduce
+from itertools import pairwise
 from math import isnan
+from typing import TypeVar
 
 from tocsin_agent.core.clock import ALWAYS, NEVER, DataClock
 from tocsin_agent.core.feed import Feed
@@ -18,6 +21,9 @@ from tocsin_schemas.times import iso
 
 Row = tuple[int, list[float] | None]
 """A time, and each tag's value. None in place of the values is the gap that ends a run."""
+_Cells = list[float | None]
+"""An open row: each tag's sample, if it has one."""
+_Cell = TypeVar("_Cell", float, float | None)
 
 _PATIENT_ROWS = 100
 _LONGEST_REST = 1_500
@@ -42,10 +48,13 @@ class Grid:
         self.clock_fault = ""
         """The latest trouble with timestamps. The caller empties it."""
         self._period, self._max_gap = period, max_gap
-        self._feed_of = {tag: feed for feed in feeds.values() for tag in feed.tags}
-        self._held = dict.fromkeys(tags, MISSING)
-        self._stamps = dict.fromkeys(tags, NEVER)
-        self._open: dict[int, dict[str, float]] = {}
+        self._tags = tuple(tags)
+        self._columns = _columns(self._tags)
+        feed_of = {tag: feed for feed in feeds.values() for tag in feed.tags}
+        self._feed_of = [feed_of[tag] for tag in tags]
+        self._held = [MISSING] * len(tags)
+        self._stamps = [NEVER] * len(tags)
+        self._open: dict[int, _Cells] = {}
         self._strays = Strays(max_gap)
         self._closed = self._newest = self._vouched = self._patient_until = NEVER
         self._horizon = self._missed = ALWAYS
@@ -54,38 +63,39 @@ class Grid:
         """No row has closed since the start, or since every source was dead."""
 
     def put(self, tag: str, time: int, value: float) -> None:
-        stamp = self._stamps.get(tag)
-        if stamp is None:
+        column = self._columns.get(tag)
+        if column is None:
             return
         self.stirred = True
-        if stamp <= time and self._closed < time <= self._horizon:
-            self._stamps[tag] = time
-            self._cells(time)[tag] = value
+        if self._stamps[column] <= time and self._closed < time <= self._horizon:
+            self._stamps[column] = time
+            self._cells(time)[column] = value
         else:
-            self._put_odd(tag, time, value, stamp)
+            self._put_odd(tag, time, value)
 
     def put_many(self, tags: Sequence[str], time: int, values: Sequence[float]) -> None:
-        if self._newest <= time and self._closed < time <= self._horizon:
-            stamps = dict.fromkeys(tags, time)
-            if stamps and stamps.keys() <= self._stamps.keys():
-                self.stirred = True
-                self._stamps.update(stamps)
-                self._cells(time).update(zip(tags, values, strict=True))
-                return
-        for tag, value in zip(tags, values, strict=True):
-            self.put(tag, time, value)
+        timely = self._newest <= time and self._closed < time <= self._horizon
+        if timely and tags and tags[0] in self._columns:
+            self.stirred, cells, stamps = True, self._cells(time), self._stamps
+            for column, value in zip(map(self._columns.get, tags), values, strict=True):
+                if column is not None:
+                    cells[column], stamps[column] = value, time
+        else:
+            for tag, value in zip(tags, values, strict=True):
+                self.put(tag, time, value)
 
     def set_now(self, tag: str, value: float) -> None:
         """Replace a tag's latest value, with no word on time."""
-        if tag in self._held:
-            slot = -(-self._stamps[tag] // self._period) * self._period
-            self._open.get(slot, self._held)[tag] = value
+        if (column := self._columns.get(tag)) is not None:
+            slot = -(-self._stamps[column] // self._period) * self._period
+            self._open.get(slot, self._held)[column] = value
 
     def recall(self, tag: str, value: float, recent: bool) -> None:
         """Start a tag that has no sample yet. Only a recent value shows its source alive."""
-        if self._stamps.get(tag) == NEVER:
-            self._held[tag] = value
-            self._feed_of[tag].stirred |= recent
+        column = self._columns.get(tag)
+        if column is not None and self._stamps[column] == NEVER:
+            self._held[column] = value
+            self._feed_of[column].stirred |= recent
             self.stirred = True
 
     def close(self, now: int) -> Iterator[Row]:
@@ -113,7 +123,7 @@ class Grid:
         if stirred:
             # Once a sample has missed its row, moving past a row is no proof that it is complete.
             hasty = passed - 1 if self._closed >= self._patient_until else NEVER
-            limit = max(limit, hasty, min(self._stamps.values()))
+            limit = max(limit, hasty, min(self._stamps))
         if len(self._open) > limits.OPEN_ROWS:
             limit = max(limit, sorted(self._open)[-limits.OPEN_ROWS])
         if limit >= self._closed + self._period:
@@ -127,39 +137,33 @@ class Grid:
     def unusable(self) -> dict[str, str]:
         """Why each tag that has no usable value lacks one, as of now."""
         flaws = {
-            tag: flaw(value if self._feed_of[tag].alive else DEAD)
-            for tag, value in self._latest().items()
+            tag: flaw(value if feed.alive else DEAD)
+            for tag, value, feed in zip(self._tags, self._latest(), self._feed_of, strict=True)
         }
         return {tag: why for tag, why in flaws.items() if why}
 
     def inherit(self, other: "Grid", tags: Sequence[str]) -> None:
         """Carry on from another grid, with what it knows of these tags."""
         if other._period == self._period:
-            self._closed, self._running, self._vouched = (
-                other._closed,
-                other._running,
-                other._vouched,
-            )
-            self._joining = other._joining
-            for slot, cells in other._open.items():
-                self._open[slot] = {tag: cells[tag] for tag in tags if tag in cells}
+            self._closed, self._vouched = other._closed, other._vouched
+            self._running, self._joining = other._running, other._joining
+            self._open = {slot: [None] * len(self._tags) for slot in other._open}
         held = other._held if other._period == self._period else other._latest()
-        self._held.update({tag: held[tag] for tag in tags})
-        self._stamps.update({tag: other._stamps[tag] for tag in tags})
+        for ours, theirs in ((self._columns[tag], other._columns[tag]) for tag in tags):
+            self._held[ours], self._stamps[ours] = held[theirs], other._stamps[theirs]
+            for slot, cells in self._open.items():
+                cells[ours] = other._open[slot][theirs]
         self._newest, self._horizon = other._newest, other._horizon
         self._strays.trails = other._strays.copy_trails(tags)
         self.clock.follow(other.clock)
         for name, feed in self.feeds.items():
-            if (theirs := other.feeds.get(name)) is not None:
-                feed.alive, feed.newest, feed.heard = theirs.alive, theirs.newest, theirs.heard
+            if (same := other.feeds.get(name)) is not None:
+                feed.alive, feed.newest, feed.heard = same.alive, same.newest, same.heard
 
-    def _latest(self) -> dict[str, float]:
-        latest = dict(self._held)
-        for slot in sorted(self._open):
-            latest.update(self._open[slot])
-        return latest
+    def _latest(self) -> list[float]:
+        return reduce(_overlaid, map(self._open.__getitem__, sorted(self._open)), self._held)
 
-    def _cells(self, time: int) -> dict[str, float]:
+    def _cells(self, time: int) -> _Cells:
         if time > self._newest:
             self._newest = time
             if time + self._max_gap > self._horizon:
@@ -167,23 +171,25 @@ class Grid:
         slot = -(-time // self._period) * self._period
         cells = self._open.get(slot)
         if cells is None:
-            cells = self._open[slot] = {}
+            cells = self._open[slot] = [None] * len(self._tags)
         return cells
 
-    def _put_odd(self, tag: str, time: int, value: float, stamp: int) -> None:
-        if time != stamp:
-            self._feed_of[tag].stirred = True
+    def _put_odd(self, tag: str, time: int, value: float) -> None:
+        column = self._columns[tag]
+        if time != (stamp := self._stamps[column]):
+            self._feed_of[column].stirred = True
         far_behind = time < self._closed - self._max_gap
         if time > self._horizon:
             self._strays.add(tag, time, value, stamp)
         elif time > self._closed:  # out of order, but in time for its row
-            self._cells(time).setdefault(tag, value)
+            if (cells := self._cells(time))[column] is None:
+                cells[column] = value
         elif time > stamp and not far_behind:  # too late for its row, so it goes into the next
-            self._held[tag], self._stamps[tag] = value, time
+            self._held[column], self._stamps[column] = value, time
             self._newest = max(self._newest, time)
             if stamp != NEVER:
                 self._missed = min(self._missed, time)
-        elif time == stamp or (isnan(self._held[tag]) and stamp <= self._closed):
+        elif time == stamp or (isnan(self._held[column]) and stamp <= self._closed):
             # A server gives an unchanged value, with its old time, to each new subscription.
             self.set_now(tag, value)
         elif far_behind:
@@ -195,13 +201,15 @@ class Grid:
         if self._closed != NEVER or len(times) < 2 or times[-1] - times[-2] <= self._max_gap:
             return
         doubted = self._open.pop(times.pop())
-        for tag, stamp in self._stamps.items():
+        for column, (tag, stamp) in enumerate(zip(self._tags, self._stamps, strict=True)):
+            value = doubted[column]
             if stamp > times[-1]:
-                own = [time - self._period + 1 for time in times if tag in self._open[time]]
-                self._stamps[tag] = max(own, default=NEVER)
-                self._strays.add(tag, stamp, doubted.pop(tag, MISSING), self._stamps[tag])
-        self._held.update(doubted)
-        self._restart_clock(max(self._stamps.values()))
+                own = [time for time in times if self._open[time][column] is not None]
+                self._stamps[column] = trusted = own[-1] - self._period + 1 if own else NEVER
+                self._strays.add(tag, stamp, MISSING if value is None else value, trusted)
+            elif value is not None:
+                self._held[column] = value
+        self._restart_clock(max(self._stamps))
         self._horizon = times[-1] + self._max_gap
 
     def _restart_clock(self, newest: int) -> None:
@@ -215,7 +223,8 @@ class Grid:
         # Another source may have led the way across a gap.
         for time, tag, value in strays.take(self._closed, self._horizon):
             self.put(tag, time, value)
-        if (jump := strays.review(self._stamps, clock, now)) is not None:
+        stamps = dict(zip(self._tags, self._stamps, strict=True))
+        if (jump := strays.review(stamps, clock, now)) is not None:
             self.clock_fault = f"time jumped from {iso(self._newest)} to {iso(jump)}"
             if jump < self._closed:
                 yield from self._start_again()
@@ -231,7 +240,7 @@ class Grid:
             yield self._closed + self._period, None
         self._closed = self._vouched = self._patient_until = NEVER
         self._running = False
-        self._stamps = dict.fromkeys(self._stamps, NEVER)
+        self._stamps = [NEVER] * len(self._tags)
         self._restart_clock(NEVER)
 
     def _review_feeds(self, now: int, stirred: bool) -> int:
@@ -240,7 +249,8 @@ class Grid:
         for feed in self.feeds.values():
             newest = self._newest
             if len(self.feeds) > 1:
-                newest = max(map(self._stamps.__getitem__, feed.tags)) if stirred else feed.newest
+                own = (self._stamps[self._columns[tag]] for tag in feed.tags)
+                newest = max(own) if stirred else feed.newest
             silence = feed.review(newest, now)
             self.starved |= not feed.alive or (self._newest == NEVER and silence > self._max_gap)
             reached = min(reached, feed.newest)
@@ -258,14 +268,16 @@ class Grid:
                         return
                     time = min(ahead, limit // self._period * self._period)
             self._closed, self._running, self._joining = time, True, False
-            self._held.update(self._open.pop(time, ()))
-            row = self._held
+            if cells := self._open.pop(time, None):
+                self._held = _overlaid(self._held, cells)
+            row = self._held.copy()
             for feed in self.feeds.values():
                 if not feed.alive and time - self._period >= feed.newest:
-                    row = row | dict.fromkeys(feed.tags, DEAD)
+                    for tag in feed.tags:
+                        row[self._columns[tag]] = DEAD
                 elif feed.timeout is None:
                     self._vouched = time
-            yield time, list(row.values())
+            yield time, row
 
     def _run_ends(self, time: int, ahead: int) -> bool:
         if ahead != ALWAYS:
@@ -280,17 +292,21 @@ class Grid:
         return vouched and not self._open
 
 
-def _merge_first_values(rows: dict[int, dict[str, float]]) -> None:
+@lru_cache(maxsize=64)  # units with the same tags share one
+def _columns(tags: tuple[str, ...]) -> dict[str, int]:
+    return {tag: column for column, tag in enumerate(tags)}
+
+
+def _overlaid(older: list[_Cell], newer: _Cells) -> list[_Cell]:
+    return [old if new is None else new for old, new in zip(older, newer, strict=True)]
+
+
+def _merge_first_values(rows: dict[int, _Cells]) -> None:
     """A new subscription gets each tag's value with the time of its last change, however old.
 
     Those times make no rows. So all that comes before any tag's second sample is one row.
     """
-    first: dict[str, float] = {}
-    last = None
-    for time in sorted(rows):
-        if not first.keys().isdisjoint(rows[time]):
+    for before, time in pairwise(sorted(rows)):
+        if any(None not in pair for pair in zip(rows[before], rows[time], strict=True)):
             break
-        first |= rows.pop(time)
-        last = time
-    if last is not None:
-        rows[last] = first
+        rows[time] = _overlaid(rows.pop(before), rows[time])

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from msgspec.structs import replace
 
 from tocsin_agent.core.annunciator import Annunciator, Memory
@@ -146,12 +147,13 @@ class Watch:
 
     def _evidence(self, frame: Frame, outputs: Outputs, index: int) -> tuple[Evidence, ...]:
         shares, expected = outputs.contribution[index], outputs.expected[index]
+        values = np.frombuffer(frame.values, "<f4")
         ranked = (-shares).argsort(kind="stable")[: TOP_TAGS + len(frame.flaws)].tolist()
         seen = [column for column in ranked if self.card.tags[column] not in frame.flaws]
         return tuple(
             Evidence(
                 self.card.tags[column],
-                _short(frame.values[column], 7),
+                _short(values.item(column), 7),
                 _short(expected.item(column), 7),
                 _short(shares.item(column), 3) or 0.0,
             )

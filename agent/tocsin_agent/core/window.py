@@ -1,7 +1,5 @@
 """A unit's latest rows."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from tocsin_agent.core.inference import Floats
@@ -16,14 +14,16 @@ class Window:
     def __init__(self, rows: int, tags: int) -> None:
         # Never fewer rows than a model may ask for, so that a swap finds them there.
         self.depth = max(rows, limits.MIN_ROWS)
-        self._rows = np.full((self.depth + _SLACK, tags), np.nan, np.float32)
+        self._rows = np.full((self.depth + _SLACK, tags), np.nan, "<f4")
+        self._bytes = self._rows.data.cast("B")
         self._end = self.depth
 
-    def append(self, values: Sequence[float] | Floats | float) -> None:
+    def append(self, row: bytes) -> None:
         if self._end == len(self._rows):
             self._rows[: self.depth] = self._rows[_SLACK:]
             self._end = self.depth
-        self._rows[self._end] = values
+        start = self._end * len(row)
+        self._bytes[start : start + len(row)] = row
         self._end += 1
 
     def last(self, count: int) -> Floats:

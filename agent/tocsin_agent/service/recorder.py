@@ -7,7 +7,6 @@ rewrite a page for every unit at every flush, and wear out a gateway's flash.
 import logging
 import shutil
 import sqlite3
-from array import array
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,7 +33,10 @@ _SCHEMA = """
         unit TEXT, first INTEGER, last INTEGER, fault TEXT, chunk INTEGER,
         PRIMARY KEY (unit, first)) WITHOUT ROWID
 """
-_CHUNK_VALUES = 4_000
+_APPEND = """
+    INSERT INTO chunks VALUES (NULL, ?, (SELECT chunk FROM heads WHERE unit = ?), ?, ?, ?, ?, ?)
+"""
+_CHUNK_BYTES = 16_000
 _MARGIN_WINDOWS = 3
 """How much is kept on each side of an alarm."""
 _LONGER = 100
@@ -43,12 +45,12 @@ _RESERVE = 16 << 20
 """Bytes of the disk left free for the outbox."""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Chunk:
     card: Card
     first: int
     last: int
-    values: "array[float]" = field(default_factory=lambda: array("f"))
+    rows: bytearray = field(default_factory=bytearray)
     kept: bool = False
     keep_from: int | None = None
     """Where the lead-in of an alarm that rose in this chunk begins."""
@@ -89,11 +91,11 @@ class Recorder:
                 tape.alarming = False
                 continue
             chunk = tape.chunks[-1] if tape.chunks else None
-            fits = chunk and chunk.card is card and len(chunk.values) < _CHUNK_VALUES
+            fits = chunk and chunk.card is card and len(chunk.rows) < _CHUNK_BYTES
             if not (chunk and fits and frame.time == chunk.last + period):
                 tape.chunks.append(chunk := _Chunk(card, frame.time, frame.time))
             chunk.last = frame.time
-            chunk.values.fromlist(frame.values)
+            chunk.rows += frame.values
             if fault or tape.alarming or tape.tail:
                 self._note_alarm(tape, chunk, fault)
         self._unwritten += 4 * len(taken) * len(card.tags)
@@ -172,13 +174,9 @@ class Recorder:
                     if not chunk.keep_from <= last <= chunk.last:
                         break
                     ask("UPDATE chunks SET kept = 1 WHERE id = ? AND NOT kept", [id])
-            layout, rows = self._layout(database, chunk.card), chunk.values.tobytes()
-            head = ask(
-                "INSERT INTO chunks VALUES (NULL, :unit,"
-                " (SELECT chunk FROM heads WHERE unit = :unit),"
-                " :layout, :first, :last, :kept, :rows)",
-                vars(chunk) | {"unit": unit, "layout": layout, "rows": rows},
-            ).lastrowid
+            layout = self._layout(database, chunk.card)
+            row = unit, unit, layout, chunk.first, chunk.last, int(chunk.kept), chunk.rows
+            head = ask(_APPEND, row).lastrowid
             ask("REPLACE INTO heads VALUES (?, ?)", (unit, head))
         for span in tape.spans:
             fault = span.names.most_common(1)[0][0]
