@@ -32,6 +32,7 @@ CASES = {
         {"time": "2023-11-14T23:12:20+01:00", "a": 1, "b": None, "note": "text"},
         [("a", EARLIER, 1), ("b", EARLIER, BAD)],
     ),
+    "json-numbers": ("json", {"time": T, "a": 1, "b": 2.5}, [("a", T, 1), ("b", T, 2.5)]),
     "json-nested": ("json", {"pump": {"speeds": [4, 5]}}, [("pump.speeds.1", T, 5)]),
     "json-list-of-rows": (
         "json",

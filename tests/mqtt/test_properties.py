@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from typing import get_args
+from unittest import mock
 
 import paho.mqtt.client as paho
 import pytest
@@ -16,7 +17,7 @@ from tests.mqtt.rig import T, Tap
 from tests.mqtt.test_formats import CASES, tap_for
 from tocsin_agent.mqtt import backlog
 from tocsin_agent.mqtt.framing import Framer, NotMqtt
-from tocsin_agent.sources.mqtt import documents, metrics
+from tocsin_agent.sources.mqtt import documents, metrics, presets
 from tocsin_agent.sources.mqtt.samples import Malformed, PastLimit
 from tocsin_agent.sources.mqtt.topics import covers
 from tocsin_schemas import limits, times
@@ -120,13 +121,15 @@ def test_a_damaged_message_costs_only_itself(name, data):
     assert tap.feed("t", payload) == samples
 
 
-@pytest.mark.parametrize("name", ["json-own-topic", "ignition", "umh", "aveva"])
+@pytest.mark.parametrize("name", ["json-own-topic", "json-numbers", "ignition", "umh", "aveva"])
 @given(data=st.data())
-def test_the_short_cut_for_single_values_changes_nothing(name, data):
+def test_the_short_cuts_change_nothing(name, data):
     format, payload, _ = CASES[name]
     text, tap = json.dumps(damaged(data.draw, payload)), tap_for(format)
-    assert repr(tap.feed("t", text)) == repr(tap.feed("t", text + " " * 1000))
-    assert tap.health.malformed in (0, 2)
+    with mock.patch.object(presets, "with_short_cuts", lambda decode, *_: decode):
+        general = tap_for(format)
+    assert repr(tap.feed("t", text)) == repr(general.feed("t", text))
+    assert tap.health == general.health
 
 
 @pytest.mark.parametrize("format", get_args(Format))

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from tocsin_agent.core import quality
 from tocsin_agent.sources.mqtt.documents import parse
 from tocsin_agent.sources.mqtt.paths import Walker
-from tocsin_agent.sources.mqtt.samples import OWN_VALUE, Decode, Frame, Malformed, number
-from tocsin_agent.sources.mqtt.singles import with_short_cut
+from tocsin_agent.sources.mqtt.samples import OWN_NAMES, Decode, Frame, Malformed, number
+from tocsin_agent.sources.mqtt.short_cuts import with_short_cuts
 from tocsin_schemas.connections import Source
 from tocsin_schemas.formats import Layout, TimeUnit
 
@@ -119,9 +119,9 @@ def text_decoder(config: Source) -> Decode:
             read(each, frames)
         return frames
 
-    return with_short_cut(decode, preset.layouts[0], unit)
+    return with_short_cuts(decode, preset.layouts[0], unit)
 
 
 def _plain(payload: bytes) -> list[Frame]:
     text = payload.decode("utf-8-sig", "replace").strip(' \t\r\n\0"')
-    return [(None, (OWN_VALUE,), (number(text),))]
+    return [(None, OWN_NAMES, (number(text),))]

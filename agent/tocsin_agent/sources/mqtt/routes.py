@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import Any, Protocol
 
 from tocsin_agent.sources.contract import Binding, Sink
-from tocsin_agent.sources.mqtt.samples import OWN_VALUE, UNREADABLE, Frame, Malformed
+from tocsin_agent.sources.mqtt.samples import OWN_NAMES, OWN_VALUE, UNREADABLE, Frame, Malformed
 
 _Plan = list[tuple[Sink, tuple[str, ...], Callable[[Sequence[float]], Any]]]
 
@@ -22,21 +22,41 @@ Directory = Callable[[str], Destination | None]
 """Who wants a channel's samples. A channel is the topic by which addresses name them."""
 
 
-class Route:
-    """The bindings of one channel."""
+class OwnTopic:
+    """The bindings of a channel that carries one tag. There can be thousands, so it is slim."""
 
-    def __init__(
-        self,
-        bindings: Iterable[tuple[str, Binding]],
-        trusts_time: bool = True,
-        partial: bool = True,
-    ) -> None:
-        """`partial` is whether a message may leave out the channel's only sample."""
+    __slots__ = ("_bindings", "_trusts_time")
+
+    def __init__(self, bindings: Iterable[Binding], trusts_time: bool) -> None:
+        self._bindings, self._trusts_time = tuple(bindings), trusts_time
+
+    def deliver(self, frames: list[Frame], arrival: int, retained: int) -> None:
+        if len(frames) == 1 and not retained:
+            stamp, names, values = frames[0]
+            if names == OWN_NAMES and (value := values[0]) is not UNREADABLE:
+                time = stamp if stamp is not None and self._trusts_time else arrival
+                for binding in self._bindings:
+                    binding.sink.put(binding.tag, time, value)
+                return
+        self._route().deliver(frames, arrival, retained)
+        if frames and OWN_VALUE not in frames[-1][1]:
+            raise Malformed(f"it has no `{OWN_VALUE}`; the address of a field is topic#field")
+
+    def lose(self, marker: float, spared: Iterable[str] = ()) -> None:
+        self._route().lose(marker, spared)
+
+    def _route(self) -> "Route":
+        return Route(((OWN_VALUE, each) for each in self._bindings), self._trusts_time)
+
+
+class Route:
+    """The bindings of one channel, by the name of each one's sample."""
+
+    def __init__(self, bindings: Iterable[tuple[str, Binding]], trusts_time: bool = True) -> None:
         self._targets: dict[str, list[tuple[Sink, str]]] = {}
         for name, binding in bindings:
             self._targets.setdefault(name, []).append((binding.sink, binding.tag))
         self._trusts_time = trusts_time
-        self._own_topic = not partial and self._targets.keys() == {OWN_VALUE}
         self._names: tuple[str, ...] = ()
         self._plan: _Plan = []
 
@@ -62,8 +82,6 @@ class Route:
                         sink.put(tag, time, value)
         if not readable:
             raise Malformed("a value is not a number")
-        if self._own_topic and frames and OWN_VALUE not in frames[-1][1]:
-            raise Malformed(f"it has no `{OWN_VALUE}`; the address of a field is topic#field")
 
     def lose(self, marker: float, spared: Iterable[str] = ()) -> None:
         for name in self._targets.keys() - spared:

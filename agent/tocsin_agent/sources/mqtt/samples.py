@@ -19,6 +19,7 @@ Decode = Callable[[bytes], list[Frame]]
 
 OWN_VALUE = "value"
 """The name of the sample on a tag's own topic."""
+OWN_NAMES = (OWN_VALUE,)
 LONGEST_NAME = 512
 UNREADABLE = float("nan")
 """Stands for text that is neither a number nor a status word. It never reaches a unit."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NoReturn
 
 from paho.mqtt.matcher import MQTTMatcher
@@ -14,8 +15,8 @@ from tocsin_agent.mqtt.framing import Message
 from tocsin_agent.mqtt.wire import SHORT_PAUSE
 from tocsin_agent.sources.contract import Binding, Outlet
 from tocsin_agent.sources.mqtt.intake import Intake
-from tocsin_agent.sources.mqtt.routes import Route
-from tocsin_agent.sources.mqtt.samples import UNREADABLE
+from tocsin_agent.sources.mqtt.routes import Destination, OwnTopic, Route
+from tocsin_agent.sources.mqtt.samples import OWN_VALUE, UNREADABLE
 from tocsin_agent.sources.mqtt.topics import check_filter, covers
 from tocsin_schemas import connections
 from tocsin_schemas.errors import TocsinError
@@ -59,9 +60,10 @@ class MqttSource:
                 value = self._intake.dialect.latest(channel).get(name, UNREADABLE)
                 if value is not UNREADABLE:
                     binding.sink.recall(binding.tag, None, value)
-        self._matcher: Any = MQTTMatcher()  # type: ignore[no-untyped-call]
+        self._wildcards: Any = MQTTMatcher()  # type: ignore[no-untyped-call]
         for channel, bound in self._bound.items():
-            self._matcher[channel] = bound
+            if "+" in channel or "#" in channel:
+                self._wildcards[channel] = bound
         self._intake.reroute()
         self._rebound.set()
 
@@ -87,13 +89,19 @@ class MqttSource:
             return SHORT_PAUSE
         return max(SHORT_PAUSE, self._outlet.leeway())
 
-    def _route(self, channel: str) -> Route | None:
-        bound = [pair for each in self._matcher.iter_match(channel) for pair in each]
-        return Route(bound, self._config.clock == "source", self.vouches) if bound else None
+    def _route(self, channel: str) -> Destination | None:
+        bound = [*chain(self._bound.get(channel, ()), *self._wildcards.iter_match(channel))]
+        if not bound:
+            return None
+        # A Sparkplug message may leave out any metric, also one that is called `value`.
+        if not self.vouches and all(name == OWN_VALUE for name, _ in bound):
+            return OwnTopic([binding for _, binding in bound], self._config.clock == "source")
+        return Route(bound, self._config.clock == "source")
 
-    def _filters(self, channel: str) -> set[str]:
+    def _filters(self, channels: Iterable[str]) -> set[str]:
         return {
             next((wide for wide in self._config.subscribe if covers(wide, own)), own)
+            for channel in channels
             for own in self._intake.dialect.filters(channel)
         }
 
@@ -101,12 +109,11 @@ class MqttSource:
         standing, complaint = set[str](), None
         while True:
             self._rebound.clear()
-            filters = {channel: self._filters(channel) for channel in self._bound}
-            wanted = set[str]().union(*filters.values())
-            fresh, self._fresh = self._fresh & filters.keys(), set()
+            channels = self._bound.keys()
+            fresh, self._fresh = self._fresh & channels, set()
+            wanted = self._filters(channels)
             # Subscribing again loses nothing, and brings the retained values for a new tag.
-            asked = (wanted - standing).union(*(filters[channel] for channel in fresh))
-            refused = await connection.subscribe(sorted(asked))
+            refused = await connection.subscribe(sorted(wanted - standing | self._filters(fresh)))
             connection.unsubscribe(sorted(standing - wanted))
             standing = wanted.difference(refused)
             latest = self._describe(refused)
@@ -115,10 +122,11 @@ class MqttSource:
             if complaint is None:
                 self._outlet.connected()
             if latest != (complaint or ""):
-                self._report(latest, [c for c in filters if not filters[c] <= standing])
+                self._report(latest, [c for c in channels if not self._filters([c]) <= standing])
             complaint = latest
             for channel in fresh:
                 self._intake.dialect.subscribed(channel)
+            del fresh, wanted  # with a topic for each tag, they are large
             with suppress(TimeoutError):
                 async with asyncio.timeout(RETRY_SECONDS if refused else None):
                     await self._rebound.wait()
