@@ -114,6 +114,10 @@ class Card(Struct, frozen=True, kw_only=True):
             raise ValueError("max_gap must reach the period, and the window must reach min_rows")
 
     @property
+    def faults(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.classes[1:])
+
+    @property
     def period_ms(self) -> int:
         return round(self.period * 1000)
 

@@ -67,7 +67,7 @@ class Draft:
                 yield _entry(tag, place, usual)
         yield from ("", "# What operators see. A priority is low, medium, high or critical.")
         yield f"[{table}.faults]"
-        for fault in (*(each.name for each in self.card.classes[1:]), UNKNOWN):
+        for fault in (*self.card.faults, UNKNOWN):
             yield f'# {_key(fault)} = {{ priority = "medium", hint = "What to check first" }}'
 
     def _keys(self, name: str, keys: Keys, hints: Mapping[str, str]) -> Iterator[str]:

@@ -49,6 +49,8 @@ class Lane:
         feeds = {source: self._feed(source, supplies[source]) for source in sources}
         lateness = None if unit.lateness is None else round(unit.lateness * 1000)
         self.grid = Grid(tags, feeds, self.card.period_ms, self.card.max_gap_ms, lateness)
+        self.leeway = min(1, self.card.period, unit.lateness or 1) / 3
+        """Seconds for which samples can lie unread, and still be in time for their own row."""
 
     def recall(self, tag: str, age: int | None, value: float) -> None:
         """An old value is used only if the tag could well have rested since."""

@@ -24,8 +24,7 @@ from tocsin_schemas.times import iso
 
 log = logging.getLogger(__name__)
 
-_RECORD_EVERY = 2_000
-_MOST_LEEWAY = 0.2
+_CHORES_EVERY, _RECORD_EVERY = 1_000, 2_000
 _urgent = attrgetter("urgent")
 
 
@@ -47,7 +46,7 @@ class Gateway:
         self.follow_incoming: Callable[[str], None] = lambda name: None
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.page_url, self._leeway = "", 0.0
-        self._heartbeat = self._next_beat = self._next_recording = 0
+        self._heartbeat = self._next_beat = self._next_chores = self._next_recording = 0
 
     def flush(self) -> None:
         """Sources call this after each batch of samples."""
@@ -74,15 +73,13 @@ class Gateway:
     def tick(self) -> None:
         """All that time alone brings about."""
         now = self.clock.now()
-        self.advance({name: unit for name, unit in self.units.items() if unit.live.grid.due <= now})
-        self.board.tick(self.units, now)
-        wall, shelved = wall_time(), {}
-        for name, unit in self.units.items():
-            if unit.live.watch.annunciator.memory.shelves:
-                unit.annunciator.expire_shelves(wall)
-                shelved[name] = unit
-        self.announce(shelved)
-        self._report_gateway(now, wall)
+        if due := {name: unit for name, unit in self.units.items() if unit.live.grid.due <= now}:
+            self.advance(due)
+        if now >= self._next_chores:
+            self._next_chores = now + _CHORES_EVERY
+            self.board.refresh(self.units, now)
+            self._expire_shelves(wall := wall_time())
+            self._report_gateway(now, wall)
         self.store.commit()
         if now >= self._next_recording:
             self._next_recording = now + _RECORD_EVERY
@@ -110,9 +107,8 @@ class Gateway:
             for event in events:
                 words = filter(None, (event.event, event.fault, event.top_tags, event.detail))
                 log.info("%s: %s", event.unit, " | ".join(words))
-        now = self.clock.now()
         for name, unit in units.items():
-            self.board.update(name, unit, now, force or name in changed)
+            self.board.update(name, unit, force or name in changed)
 
     def source_changed(self, source: str, up: bool) -> None:
         units = {
@@ -133,13 +129,10 @@ class Gateway:
         """Bring subscriptions, and the faults that SCADA knows of, in line with the models."""
         for link in self.links.values():
             link.bind(self.units.values())
-        periods = (lane.card.period for unit in self.units.values() for lane in unit.lanes)
-        self._leeway = min(_MOST_LEEWAY, min(periods, default=0) / 5)
-        faults = {
-            name: [each.name for each in unit.live.card.classes[1:]]
-            for name, unit in self.units.items()
-        }
-        self.scada.describe({name: [] for name in self.broken} | faults)
+        lanes = (lane for unit in self.units.values() for lane in unit.lanes)
+        self._leeway = min((lane.leeway for lane in lanes), default=0)
+        faults = {name: unit.live.card.faults for name, unit in self.units.items()}
+        self.scada.describe(dict.fromkeys(self.broken, ()) | faults)
 
     def status(self) -> Status:
         return Status(
@@ -182,6 +175,12 @@ class Gateway:
         for name, unit in units.items():
             if unit.incoming:
                 self.follow_incoming(name)
+
+    def _expire_shelves(self, wall: int) -> None:
+        for name, unit in self.units.items():
+            if unit.annunciator.memory.shelves:
+                unit.annunciator.expire_shelves(wall)
+                self.announce({name: unit})
 
     def _report_gateway(self, now: int, wall: int) -> None:
         events = []

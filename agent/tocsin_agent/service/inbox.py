@@ -39,10 +39,9 @@ async def watch_inboxes(gateway: Gateway, changes: Changes) -> None:
 
 def _models_in(folder: str) -> list[tuple[Path, tuple[int, int]]]:
     try:
-        with os.scandir(folder) as entries:
-            files = [e for e in entries if e.name.lower().endswith(".onnx") and e.name[0] != "."]
-        marks = [(Path(file), _mark(Path(file))) for file in files]
-        return sorted(marks, key=lambda each: each[1])
+        names = os.listdir(folder)  # noqa: PTH208  (pathlib doubles the cost of an empty one)
+        files = [Path(folder, n) for n in names if n.lower().endswith(".onnx") and n[0] != "."]
+        return sorted(((file, _mark(file)) for file in files), key=lambda each: each[1])
     except OSError:
         with contextlib.suppress(OSError):
             Path(folder).mkdir(parents=True)

@@ -51,7 +51,7 @@ class Operations:
 
     async def _shelve(self, name: str, fault: str, duration: int, reason: str, by: str) -> str:
         unit, wall = self._changes.unit(name), wall_time()
-        faults = [*(each.name for each in unit.live.card.classes[1:]), UNKNOWN]
+        faults = [*unit.live.card.faults, UNKNOWN]
         if fault not in (WHOLE_UNIT, *faults):
             raise TocsinError(f"{name} has no fault {fault!r}: it has {', '.join(faults)}")
         if duration > limits.SHELF_DAYS * 86_400_000:
@@ -88,7 +88,7 @@ class Operations:
         )
         dropped = gateway.store.dropped
         gateway.announce({}, [event])
-        gateway.board.test(name, unit, gateway.clock.now(), duration)
+        gateway.board.test(name, unit, gateway.clock.now() + duration)
         for _ in range(_DELIVERY_POLLS):
             if gateway.store.dropped > dropped:
                 raise TocsinError("the outbox is full, so the test may be lost; see `status`")

@@ -183,10 +183,9 @@ class Setup:
         gateway.store.add([], plans)
         gateway.announce(gateway.units, force=True)
         for name, plan in plans.items():
-            unit = gateway.units[name]
             if plan.from_config:
                 self._changes.follow_config(name, plan.from_config)
-            known = {UNKNOWN, *(each.name for each in unit.live.card.classes)}
+            known = {UNKNOWN, *gateway.units[name].live.card.faults}
             for fault in gateway.config.units[name].faults.keys() - known:
                 log.warning("%s: the config has the fault %r, and the model has not", name, fault)
         for name, reason in gateway.broken.items():
