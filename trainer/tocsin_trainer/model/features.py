@@ -19,12 +19,14 @@ from onnxruntime import InferenceSession
 from spox import Var, build
 
 from tocsin_agent.models.model import open_session
+from tocsin_trainer.model.groups import Groups, Order, blocks, grouped, groups_of, ungrouped
 from tocsin_trainer.model.tensors import (
     Floats,
     Indices,
     as_float,
     float_input,
     floats,
+    index_input,
     ints,
     largest,
     part,
@@ -75,6 +77,12 @@ class Signals(NamedTuple, Generic[T]):
     """`[2, tags]`: 1 / the usual peak of a squared swell, and of the residual's energy in one."""
 
 
+def in_blocks(signals: Signals[Floats], order: Order) -> Signals[Floats]:
+    """As a graph with groups takes them."""
+    weights, reliance = blocks(signals.weights, order), blocks(signals.reliance, order)
+    return signals._replace(weights=weights, reliance=reliance)
+
+
 class Scaling(NamedTuple, Generic[T]):
     """What turns sums into features of unit deviation, in one condition."""
 
@@ -113,6 +121,7 @@ def sums_graph(
     window: Var,
     signals: Signals[Var],
     rows: int,
+    groups: Groups[Var] | None,
     since: Callable[[Var, Var], Var] | None = None,
 ) -> tuple[Sums[Var], Var]:
     """The sums, and the row before which `since`, from levels and presence, left all out.
@@ -128,7 +137,7 @@ def sums_graph(
 
     def branch(level: Var, present: Var | None) -> list[Var]:
         first = since(level, floats(1) if present is None else present) if since else None
-        sums = _sums(level, present, signals, rows, first)
+        sums = _sums(level, present, signals, rows, groups, first)
         return [*sums, op.identity(floats(0)) if first is None else first]
 
     sums, fills, latest_swell, first = op.if_(
@@ -158,22 +167,29 @@ def _cleaned(level: Var, signals: Signals[Var]) -> tuple[Var, Var]:
 
 
 def _sums(
-    level: Var, present: Var | None, signals: Signals[Var], rows: int, since: Var | None
+    level: Var,
+    present: Var | None,
+    signals: Signals[Var],
+    rows: int,
+    groups: Groups[Var] | None,
+    since: Var | None,
 ) -> Sums[Var]:
     """With no `present`, every value is."""
 
     def lagged(x: Var) -> list[Var]:
-        return [part(x, LAGS - lag, LAGS - lag + rows) for lag in range(LAGS + 1)]
+        return [part(x, LAGS - lag, LAGS - lag + rows, axis=-2) for lag in range(LAGS + 1)]
 
     levels = lagged(level)
     step = op.sub(levels[0], levels[1])
-    weights = op.split(signals.weights, axis=1, num_outputs=LAGS + 1)
-    residual = op.sum(list(map(op.matmul, levels, weights)))
+    weights = op.split(signals.weights, axis=-2, num_outputs=LAGS + 1)
+    predictors = lagged(grouped(level, groups)) if groups else levels
+    residual = ungrouped(op.sum(list(map(op.matmul, predictors, weights))), groups)
     if present is not None:
         seen = lagged(present)
         has_step = op.mul(seen[0], seen[1])
         lacking = op.sub(floats(1), op.mul(has_step, seen[2]))
-        has_residual = as_float(op.less(op.matmul(lacking, signals.reliance), floats(1)))
+        lacked = ungrouped(op.matmul(grouped(lacking, groups), signals.reliance), groups)
+        has_residual = as_float(op.less(lacked, floats(1)))
         step, residual = op.mul(step, has_step), op.mul(residual, has_residual)
     residual_energy = square(residual)
 
@@ -277,9 +293,16 @@ def windows(values: Floats, at: Indices, rows: int) -> Iterator[Floats]:
         yield np.ascontiguousarray(view[ends - ends.min()])
 
 
-def run_sums(values: Floats, at: Indices, signals: Signals[Floats], rows: int) -> Sums[Floats]:
-    session = _sums_session(values.shape[1], rows)
-    given = {name: each[None] for name, each in signals._asdict().items()}
+def run_sums(
+    values: Floats, at: Indices, signals: Signals[Floats], rows: int, order: Order
+) -> Sums[Floats]:
+    parts = (
+        in_blocks(signals, order)._asdict() | groups_of(order)._asdict()
+        if order
+        else signals._asdict()
+    )
+    given = {name: each[None] for name, each in parts.items()}
+    session = _sums_session(tuple(each.shape for each in given.values()), rows)
     batches = [session.run(None, {"window": each, **given}) for each in windows(values, at, rows)]
     return Sums(*(np.concatenate(each) for each in zip(*batches, strict=True)))
 
@@ -293,12 +316,14 @@ def run_features(sums: Sums[Floats], scaling: Scaling[Floats]) -> Floats:
 
 
 @cache
-def _sums_session(tags: int, rows: int) -> InferenceSession:
-    window = float_input("batch", rows + LAGS, tags)
-    heights = (1, 1, 1, (LAGS + 1) * tags, tags, 2)
-    signals = Signals(*(float_input(1, height, tags) for height in heights))
-    sums, _ = sums_graph(window, signals, rows)
-    model = build({"window": window, **signals._asdict()}, sums._asdict())
+def _sums_session(shapes: tuple[tuple[int, ...], ...], rows: int) -> InferenceSession:
+    """`shapes` are those of the signals, and then of any groups."""
+    window, count = float_input("batch", rows + LAGS, shapes[0][-1]), len(Signals._fields)
+    signals = Signals(*(float_input(*shape) for shape in shapes[:count]))
+    groups = Groups(*(index_input(*shape) for shape in shapes[count:])) if shapes[count:] else None
+    sums, _ = sums_graph(window, signals, rows, groups)
+    inputs = {"window": window, **signals._asdict(), **(groups._asdict() if groups else {})}
+    model = build(inputs, sums._asdict())
     return open_session(model.SerializeToString())
 
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import onnx
 import spox.opset.ai.onnx.v21 as op
-from spox import Tensor, Var, argument, build
+from spox import Var, build
 
 from tocsin_schemas.card import OUTPUTS
 from tocsin_trainer.methods import Namer
@@ -17,8 +17,10 @@ from tocsin_trainer.model.features import (
     Scaling,
     Signals,
     features_graph,
+    in_blocks,
     sums_graph,
 )
+from tocsin_trainer.model.groups import Groups, groups_of
 from tocsin_trainer.model.memory import Memory
 from tocsin_trainer.model.novelty import novelty_graph
 from tocsin_trainer.model.recognition import changeover_graph, recognition_graph
@@ -27,6 +29,7 @@ from tocsin_trainer.model.tensors import (
     by_condition,
     float_input,
     floats,
+    index_input,
     ints,
     largest,
     part,
@@ -40,7 +43,7 @@ def model_graph(memory: Memory, namers: Sequence[Namer]) -> onnx.ModelProto:
     """A second namer serves `memory.apart`. With none, every fault is `unknown`."""
     normals, tags, rows = memory.normals, len(memory.tags), memory.window
     window = float_input("batch", rows + LAGS, tags)
-    given = argument(Tensor(np.int64, ("batch",)))
+    given = index_input("batch")
     several = len(normals) > 1
     recognised = recognition_graph(window, memory.conditions) if several else op.mul(given, ints(0))
     known = op.and_(op.greater_or_equal(given, ints(0)), op.less(given, ints(len(normals))))
@@ -49,10 +52,15 @@ def model_graph(memory: Memory, namers: Sequence[Namer]) -> onnx.ModelProto:
     def chosen(parts: list[Signals[np.ndarray]] | list[Scaling[np.ndarray]]) -> list[Var]:
         return [by_condition(each, condition) for each in zip(*parts, strict=True)]
 
-    signals = Signals(*chosen([each.signals for each in normals]))
+    own_signals, groups = [each.signals for each in normals], None
+    if all(each.order for each in normals):
+        own_signals = [in_blocks(each.signals, each.order) for each in normals]
+        own_groups = zip(*(groups_of(each.order) for each in normals), strict=True)
+        groups = Groups(*(by_condition(each, condition, ints) for each in own_groups))
+    signals = Signals(*chosen(own_signals))
     changes = sum(len(each.kept) > 0 for each in memory.conditions) > 1
     changeover = partial(changeover_graph, conditions=memory.conditions, condition=condition)
-    sums, since = sums_graph(window, signals, rows, changeover if changes else None)
+    sums, since = sums_graph(window, signals, rows, groups, changeover if changes else None)
     scaling = Scaling(*chosen([each.scaling for each in normals]))
     features = features_graph(sums.sums, sums.fills, scaling)
     detectors = [each.detectors for each in memory.conditions]
@@ -78,7 +86,21 @@ def model_graph(memory: Memory, namers: Sequence[Namer]) -> onnx.ModelProto:
     outputs = (probabilities, abnormality, novelty, expected, contribution, recognised)
     named_outputs = dict(zip(OUTPUTS, outputs, strict=True))
     named_outputs[CHANGEOVER] = since
-    return build({"window": window, "condition": given}, named_outputs)
+    model = build({"window": window, "condition": given}, named_outputs)
+    _hoist_constants(model.graph, model.graph)
+    return model
+
+
+def _hoist_constants(graph: onnx.GraphProto, top: onnx.GraphProto) -> None:
+    """onnxruntime keeps several copies of a constant inside a branch, and one of an initializer."""
+    for index, node in reversed(list(enumerate(graph.node))):
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _hoist_constants(attribute.g, top)
+        if node.op_type == "Constant" and node.attribute[0].HasField("t"):
+            top.initializer.append(node.attribute[0].t)
+            top.initializer[-1].name = node.output[0]
+            del graph.node[index]
 
 
 def _naming_graph(

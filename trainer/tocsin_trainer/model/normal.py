@@ -18,6 +18,7 @@ from tocsin_trainer.model.features import (
     run_sums,
     statistic_spans,
 )
+from tocsin_trainer.model.groups import Order, members, order_tags
 from tocsin_trainer.model.tensors import Flags, Floats, Indices
 
 Doubles = NDArray[np.float64]
@@ -41,6 +42,8 @@ class Normal(Struct, frozen=True):
     """The tags that are neither constant nor absent."""
     rows: int
     """How many rows stand behind `scaling`, borrowed ones included."""
+    order: Order = ()
+    """`signals` has no weight from one of these groups to another."""
 
     @property
     def noise(self) -> Floats:
@@ -50,7 +53,7 @@ class Normal(Struct, frozen=True):
 
     def features(self, run: Floats, at: Indices) -> Floats:
         """`[len(at), statistics, tags]` for these rows of one run."""
-        return run_features(run_sums(run, at, self.signals, self.window), self.scaling)
+        return run_features(run_sums(run, at, self.signals, self.window, self.order), self.scaling)
 
 
 def describe(values: Floats, window: int, like: Normal | None = None) -> tuple[Normal, Floats]:
@@ -59,14 +62,14 @@ def describe(values: Floats, window: int, like: Normal | None = None) -> tuple[N
     A row of NaN lies between runs. A short history borrows its sense of scale from `like`.
     """
     tamed = np.where(_counters(values), np.nan, _without_spikes(values))
-    whole, moving = _fit_signals(tamed, None)
+    whole, moving, order = _fit_signals(tamed, None, None)
     bounds = np.linspace(0, len(values), _FOLDS + 1).astype(int)
     folds = []
     for start, stop in pairwise(bounds):
         others = tamed.copy()
         others[start:stop] = np.nan
-        signals, _ = _fit_signals(others, whole)
-        folds.append(run_sums(values, np.arange(start, stop), signals, window))
+        signals, *_ = _fit_signals(others, whole, order)
+        folds.append(run_sums(values, np.arange(start, stop), signals, window, order))
     sums = Sums(*(np.concatenate(each) for each in zip(*folds, strict=True)))
     del folds
     scaling = _fit_scaling(sums, moving, window)
@@ -80,7 +83,7 @@ def describe(values: Floats, window: int, like: Normal | None = None) -> tuple[N
     peaks = np.quantile(sums.latest_swell, 0.999, axis=0)
     usual = np.maximum(peaks, sums.latest_swell.mean(axis=0) * [[11], [3.3]])
     loudness = np.where(moving, 1 / np.maximum(usual, 1e-3), 1).astype(np.float32)
-    normal = Normal(window, whole._replace(loudness=loudness), scaling, moving, rows)
+    normal = Normal(window, whole._replace(loudness=loudness), scaling, moving, rows, order)
     return normal, run_features(sums, scaling)
 
 
@@ -98,7 +101,9 @@ def _without_spikes(values: Floats) -> Floats:
     return np.where((values < low - reach) | (values > high + reach), np.nan, values)
 
 
-def _fit_signals(values: Floats, whole: Signals[Floats] | None) -> tuple[Signals[Floats], Flags]:
+def _fit_signals(
+    values: Floats, whole: Signals[Floats] | None, order: Order | None
+) -> tuple[Signals[Floats], Flags, Order]:
     """A fold takes its units from the `whole`, so that the folds' signals can be pooled."""
     present = ~np.isnan(values)
     counts = present.sum(axis=0)
@@ -113,11 +118,15 @@ def _fit_signals(values: Floats, whole: Signals[Floats] | None) -> tuple[Signals
     ceiling = np.where(moving, _LARGEST_LEVEL, _LARGEST_MOVE)
     if whole is not None:
         gain, ceiling = whole.gain[0], whole.ceiling[0]
-    weights = _regress(centred * gain * moving, counts > counts.max() / 2)
-    tags = len(mean)
-    reliance = (weights**2).reshape(LAGS + 1, tags, tags).sum(axis=0) / _RELIANCE
-    parts = (mean[None], gain[None], ceiling[None], weights, reliance, np.zeros((2, tags)))
-    return Signals(*(each.astype(np.float32) for each in parts)), moving
+    levels, predictors, tags = centred * gain * moving, counts > counts.max() / 2, len(mean)
+    order = order_tags(levels) if order is None else order
+    weights = np.zeros((LAGS + 1, tags, tags))
+    for group in members(order, tags):
+        within = _regress(levels[:, group], predictors[group])
+        weights[:, group[:, None], group] = within.reshape(LAGS + 1, len(group), -1)
+    reliance = (weights**2).sum(axis=0) / _RELIANCE
+    parts = mean, gain, ceiling, weights, reliance, np.zeros((2, tags))
+    return Signals(*(each.reshape(-1, tags).astype(np.float32) for each in parts)), moving, order
 
 
 def _regress(levels: Doubles, predictors: Flags) -> Doubles:

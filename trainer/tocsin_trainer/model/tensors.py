@@ -1,6 +1,6 @@
 """Shorthand for writing graphs with spox."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import spox.opset.ai.onnx.v21 as op
@@ -22,6 +22,10 @@ def ints(value: ArrayLike) -> Var:
 
 def float_input(*shape: int | str) -> Var:
     return argument(Tensor(np.float32, shape))
+
+
+def index_input(*shape: int | str) -> Var:
+    return argument(Tensor(np.int64, shape))
 
 
 def as_float(flags: Var) -> Var:
@@ -67,7 +71,9 @@ def compressed(features: Floats) -> Floats:
     return np.asarray(np.copysign(np.log1p(np.abs(features) / 3), features))
 
 
-def by_condition(values: Sequence[ArrayLike], condition: Var) -> Var:
+def by_condition(
+    values: Sequence[ArrayLike], condition: Var, kind: Callable[[ArrayLike], Var] = floats
+) -> Var:
     """Each window's own value, on a first axis that has length one if there is no choice."""
-    stacked = floats(np.stack([np.asarray(each) for each in values]))
+    stacked = kind(np.stack([np.asarray(each) for each in values]))
     return stacked if len(values) == 1 else op.gather(stacked, condition, axis=0)
