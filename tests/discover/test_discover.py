@@ -180,6 +180,10 @@ def test_with_no_labels_the_excursions_are_the_events(read, folder):
     assert adjusted_rand_score(causes, table.labels) > 0.95
 
 
+def test_a_tag_is_chosen_in_any_case():
+    assert "conditions by grade: 3" in discover(machine(causes=())[0], "--by", "GRADE").output
+
+
 def test_history_with_no_events_writes_no_labels(folder):
     result = discover(machine(causes=())[0].drop("label"), "--by", "grade")
     assert "No events to group" in result.output

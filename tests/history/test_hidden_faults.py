@@ -46,17 +46,12 @@ def test_a_lively_tag_that_falls_silent_turns_bad_unless_it_rests(read, last, he
     assert any("'b' stopped reporting" in note for note in history.notes) != held
 
 
-@pytest.mark.parametrize(
-    ("name", "encoding"),
-    [("温度", "gbk"), ("ポンプ電流", "cp932"), ("온도", "cp949"), ("Ciśnienie", "cp1250")],
-)
-def test_a_name_is_never_garbled_without_a_word(read, name, encoding):
-    try:
-        history = read(lines(f"time,{name}", f"{T0},1").encode(encoding))
-        said = name in history.tags or "--encoding" in history.notes[0]
-    except TocsinError as error:
-        said = "--encoding" in str(error)
-    assert said
+@pytest.mark.parametrize("stamps", [("1.71E+12",) * 2, ("1.71036E+09", "1.71037E+09")])
+def test_epochs_that_a_spreadsheet_rounded_are_refused_unless_other_times_are_given(read, stamps):
+    with pytest.raises(TocsinError, match="lost their last digits"):
+        read(lines("timestamp,flow", *(f"{stamp},1" for stamp in stamps)))
+    history = read(lines("timestamp,time,flow", f"{stamps[0]},{T0},1", f"{stamps[1]},{T1},2"))
+    assert (list(history.tags), times(history)) == (["flow"], [T0, T1])
 
 
 def test_words_keep_their_rows_across_blocks(read, monkeypatch):

@@ -94,7 +94,8 @@ def test_the_same_samples_in_every_form_read_alike(read, content):
         ("Füllstand m³", "cp1252"),
         ("Débit", "cp1252"),
         ("µS/cm", "cp1252"),
-        ("Давление насоса", "cp1251"),
+        ("Presión Nm³/h", "cp1252"),
+        ("温度", "utf-16-le"),
         ("温度", "utf-16"),
     ],
 )
@@ -102,8 +103,26 @@ def test_names_survive_their_encoding(read, name, encoding):
     assert name in read(WIDE.replace("flow", name).encode(encoding)).tags
 
 
-def test_a_rare_encoding_can_be_given(read):
-    assert "温度" in read(WIDE.replace("flow", "温度").encode("gbk"), encoding="gbk").tags
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("温度", "gbk"),
+        ("ポンプ電流", "cp932"),
+        ("온도", "cp949"),
+        ("Ciśnienie", "cp1250"),
+        ("młyn", "cp1250"),
+        ("Tlak čerpadla", "cp1250"),
+        ("Ток", "cp1251"),
+        ("Strøm", "cp1252"),
+    ],
+)
+def test_a_code_page_is_never_guessed(read, name, encoding):
+    content = WIDE.replace("flow", name).encode(encoding)
+    with pytest.raises(TocsinError, match=f"--encoding.* {encoding} for '{name}'"):
+        read(content)
+    history = read(content, encoding=encoding, labels=f"time,fault\n{T0},{name}")
+    assert name in history.tags
+    assert labels(history)[0] == name
 
 
 def test_an_accent_far_down_a_windows_file_is_read(read):

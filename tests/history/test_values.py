@@ -40,6 +40,30 @@ def test_a_comma_that_may_mark_either_is_never_guessed(read):
     assert values(read(export("1,234", separator=";")))["flow"] == [1.234]
 
 
+@pytest.mark.parametrize("rows", [1, 5000])
+def test_a_point_that_may_mark_either_is_never_guessed_among_semicolons(read, rows):
+    text = export(*["987"] * rows, "1.230", separator=";")
+    with pytest.raises(TocsinError, match=rf"line {rows + 2}: the point in '1.230'.*--decimal"):
+        read(text)
+    assert values(read(text, decimal="comma"))["flow"][-1] == 1230
+    assert values(read(text, decimal="point"))["flow"][-1] == 1.23
+    assert values(read(text + "1720000000;0.5"))["flow"][-2:] == [1.23, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("cells", "meant"),
+    [
+        (["12.5", "-9999", "-3", "-999.0"], [12.5, None, -3, None]),
+        (["-9999", "-9999"], [None, None]),
+        (["-8000", "-9999", "500"], [-8000, -9999, 500]),
+    ],
+)
+def test_a_code_for_a_missing_value_is_bad_unless_the_tag_reaches_that_far(read, cells, meant):
+    history = read(export(*cells))
+    assert values(history)["flow"] == meant
+    assert any("-9999" in note for note in history.notes) == (None in meant)
+
+
 def test_what_first_appears_far_down_a_file_is_read_too(read):
     history = read(export(*["999,5"] * 3000, "1.000", "Bad"))
     assert values(history)["flow"][-3:] == [999.5, 1000, None]

@@ -7,7 +7,7 @@ from tocsin_agent.core.history import Series
 from tocsin_schemas import limits
 from tocsin_schemas.times import iso
 from tocsin_trainer.history import UNLABELLED, History, Table
-from tocsin_trainer.history.merge import span
+from tocsin_trainer.history.spacing import span
 
 _LISTED_GAPS = 20
 
@@ -56,7 +56,7 @@ class Inspection(Struct):
 
 
 def inspect_history(history: History, table: Table) -> Inspection:
-    start, end = span(list(history.tags.values()))
+    start, end = span(history.tags.values())
     times, starts = table.rows.times, table.rows.starts[1:]
     gaps = sorted(zip(times[starts] - times[starts - 1], times[starts - 1], strict=True))
     stretches = table.stretches()

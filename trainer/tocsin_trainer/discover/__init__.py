@@ -5,15 +5,7 @@ have no say in it.
 """
 
 from tocsin_trainer.discover.conditions import Conditions, find_conditions
-from tocsin_trainer.discover.events import NO_CONDITION, mark_excursions, stretches
+from tocsin_trainer.discover.events import NO_CONDITION
 from tocsin_trainer.discover.fault_types import FaultTypes, find_types
 
-__all__ = [
-    "NO_CONDITION",
-    "Conditions",
-    "FaultTypes",
-    "find_conditions",
-    "find_types",
-    "mark_excursions",
-    "stretches",
-]
+__all__ = ["NO_CONDITION", "Conditions", "FaultTypes", "find_conditions", "find_types"]

@@ -22,16 +22,6 @@ def quiet_rows(table: Table) -> NDArray[np.bool_]:
     return normal if normal.any() else table.labels == UNLABELLED
 
 
-def stretches(table: Table, codes: NDArray[np.integer]) -> list[slice]:
-    """The rows, cut wherever the code changes or a run ends."""
-    starts = np.union1d(table.rows.starts, np.flatnonzero(np.diff(codes)) + 1).tolist()
-    return list(map(slice, starts, [*starts[1:], len(codes)]))
-
-
-def events_labelled(table: Table, label: int) -> list[slice]:
-    return [rows for rows in stretches(table, table.labels) if table.labels[rows.start] == label]
-
-
 def mark_excursions(table: Table, conditions: Indices) -> Table:
     """Label as `unknown` the rows in which a tag stays far from its usual value, others normal."""
     far = np.zeros(len(conditions), bool)

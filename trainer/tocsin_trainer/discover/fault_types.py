@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count as count_from
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +14,7 @@ from sklearn.mixture import GaussianMixture
 
 from tocsin_schemas.card import NORMAL, UNKNOWN
 from tocsin_schemas.errors import TocsinError
-from tocsin_trainer.discover.events import events_labelled, quiet_rows
+from tocsin_trainer.discover.events import quiet_rows
 from tocsin_trainer.discover.levels import Values
 from tocsin_trainer.discover.signatures import BEFORE, ORDINARY, Yardstick, directions
 from tocsin_trainer.history import UNNAMED, Table
@@ -118,16 +116,14 @@ def find_types(table: Table, grouped: str | None = None, count: int | None = Non
     if tried:
         enough = max(each.merit for each in tried) - _AS_GOOD
         chosen = tried[0] if count else next(g for g in (chosen, *tried) if g.merit >= enough)
-    fresh = (name for n in count_from(1) if (name := f"type-{n}") not in table.classes)
-    names = tuple(islice(fresh, len(chosen.centres)))
+    numbered = (f"type-{n + 1}" for n in range(len(chosen.centres) + len(table.classes)))
+    names = tuple(name for name in numbered if name not in table.classes)[: len(chosen.centres)]
     marks = tuple(_marks(table.tags, deviations[chosen.kmeans == n]) for n in range(len(names)))
     return FaultTypes(grouped, names, marks, events, chosen, tried, yardstick)
 
 
 def _events(table: Table, label: str) -> list[slice]:
-    if label == UNKNOWN:
-        return events_labelled(table, UNNAMED)
-    return events_labelled(table, table.classes.index(label)) if label in table.classes[1:] else []
+    return [rows for name, rows in table.stretches() if name == label != NORMAL]
 
 
 def _group(points: Values, count: int) -> Grouping:

@@ -10,9 +10,10 @@ import polars as pl
 from tocsin_schemas.card import NORMAL, UNKNOWN
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.discover.conditions import Conditions, find_conditions
-from tocsin_trainer.discover.events import EXCURSION, NO_CONDITION, mark_excursions, stretches
+from tocsin_trainer.discover.events import EXCURSION, NO_CONDITION, mark_excursions
 from tocsin_trainer.discover.fault_types import FaultTypes, Mark, find_types, unnamed_label
-from tocsin_trainer.history import UNNAMED, Event, History, Table, write_frame, write_labels
+from tocsin_trainer.history import Event, History, Table, write_frame, write_labels
+from tocsin_trainer.history.labels import label_key
 from tocsin_trainer.history.write import moments
 from tocsin_trainer.methods.lssvm import Indices
 
@@ -48,25 +49,24 @@ class Findings:
 
     def write_labels(self, path: Path, types: FaultTypes) -> None:
         """Every fault, with the grouped events under their types."""
-        table, names = self.table, self.table.label_names()
-        times, group = table.rows.times, types.chosen
+        times, group = self.table.rows.times, types.chosen
         grouped = {rows.start: number for number, rows in enumerate(types.events)}
         lines: list[tuple[Event, tuple[str | None, ...]]] = [(e, (None,) * 4) for e in self.kept]
-        for rows in stretches(table, table.labels):
-            event = Event(int(times[rows.start]), int(times[rows.stop - 1]), names[rows.start])
+        for name, rows in self.table.stretches():
+            event = Event(int(times[rows.start]), int(times[rows.stop - 1]), name)
             condition = self._name(self.assigned[rows.start])
             if (number := grouped.get(rows.start)) is not None:
                 first, second = group.kmeans[number], group.mixture[number]
                 notes = ("model", types.names[second], _tags(types.marks[first]), condition)
                 lines.append((event._replace(fault=types.names[first]), notes))
-            elif table.labels[rows.start] > 0 or table.labels[rows.start] == UNNAMED:
+            elif name != NORMAL:
                 lines.append((event, (None, None, None, condition)))
         events, columns = zip(*sorted(lines, key=lambda line: line[0]), strict=True)
         headings = ("named_by", "second_opinion", "marked_by", "condition")
         write_labels(path, events, dict(zip(headings, zip(*columns, strict=True), strict=True)))
 
     def write_conditions(self, path: Path) -> None:
-        times, stays = self.table.rows.times, stretches(self.table, self.assigned)
+        times, stays = self.table.rows.times, self.table.cut(self.assigned)
         columns = [
             moments("start", [times[rows.start] for rows in stays]),
             moments("end", [times[rows.stop - 1] for rows in stays]),
@@ -99,7 +99,7 @@ class Findings:
 def discover(
     history: History, by: Sequence[str] | None, within: float, label: str | None, count: int | None
 ) -> Findings:
-    history.series(by or ())
+    by = by and history.find(by)
     if history.events and not any(event.fault for event in history.events):
         # A list of times with no names at all is a list of events to name.
         history = replace(history, events=tuple(e._replace(fault=UNKNOWN) for e in history.events))
@@ -113,7 +113,7 @@ def discover(
         types = find_types(table, label, count) if label or unnamed_label(table) else None
     except TocsinError as error:
         raise TocsinError(f"{history.origin}: {error}") from None
-    kept = tuple(event for event in history.events or () if event.fault in ("", NORMAL))
+    kept = tuple(event for event in history.events or () if label_key(event.fault) in ("", NORMAL))
     return Findings(table, conditions, assigned, types, excursions, kept)
 
 

@@ -1,4 +1,13 @@
-"""Plant history: exports and label files in, rows on the agent's grid out."""
+"""Plant history: exports and label files in, rows on the agent's grid out.
+
+`read` takes these steps, and `vocabulary` holds the words that they know:
+
+    files to sheets of cells     files, alike, encodings, delimited, header, body, sheet
+    sheets to blocks with times  layout, clocks, times, dates, zones
+    blocks to each tag's samples roles, numbers, quality, samples
+    samples to one history       autumn, merge, silence, impossible, spacing, events
+    a history to labelled rows   table, labels, write
+"""
 
 from tocsin_trainer.history.labels import UNLABELLED, UNNAMED, Event
 from tocsin_trainer.history.options import ReadOptions

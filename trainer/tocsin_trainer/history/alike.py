@@ -9,10 +9,11 @@ import numpy as np
 
 from tocsin_agent.core.history import Times
 from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.history.dates import HOUR
 from tocsin_trainer.history.delimited import read_tidy
 from tocsin_trainer.history.reading import Reading
 from tocsin_trainer.history.samples import Piece, read_piece
-from tocsin_trainer.history.zones import HOUR
+from tocsin_trainer.history.spacing import distinct_times
 
 _FEWEST_FILES, _JOINED_BYTES = 8, 64 << 20
 
@@ -21,7 +22,7 @@ def read_alike(paths: list[Path], reading: Reading, pieces: list[Piece]) -> Iter
     """Adds to `pieces` what can be read together, and yields the other files in their turn."""
     for header, alike in groupby(paths, _first_line):
         files = list(alike)
-        if not header or reading.options.encoding:
+        if not header:
             yield from files
             continue
         parts = 1 + sum(path.stat().st_size for path in files) // _JOINED_BYTES
@@ -57,13 +58,12 @@ def _joined(files: list[Path], header: bytes, reading: Reading) -> Piece | None:
     with suppress(TocsinError):
         if sheet := read_tidy(b"".join(parts), origin, origin, reading.options):
             piece = read_piece(sheet, reading)
-            clocks = {id(tag.times): tag.times for _, tag in piece.tags}.values()
             if (
                 piece.dated
                 and all(column.name for column in sheet.columns if not column.empty)
                 and not any(origin in name for name, _ in piece.tags)
                 and not any(f"{origin}, line" in note for note in reading.notes[noted:])
-                and not any(map(_overlaps, clocks))
+                and not any(map(_overlaps, distinct_times(tag for _, tag in piece.tags)))
             ):
                 return piece
     del reading.notes[noted:]

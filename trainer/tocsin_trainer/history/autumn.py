@@ -9,9 +9,9 @@ import polars as pl
 from tocsin_agent.core.history import Times
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.times import iso
+from tocsin_trainer.history.dates import HOUR
 from tocsin_trainer.history.reading import Reading
 from tocsin_trainer.history.samples import Piece
-from tocsin_trainer.history.zones import HOUR
 
 _CHANGING = (
     *("Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/Chicago", "Australia/Sydney"),

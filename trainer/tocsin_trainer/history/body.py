@@ -53,7 +53,7 @@ def _count(block: bytes, mark: str) -> int:
 class Body:
     """The rows below the header."""
 
-    def __init__(self, header: Header, separator: str, decimal: str | None) -> None:
+    def __init__(self, header: Header, separator: str, decimal: str) -> None:
         self._names, self._separator, self._decimal = header.names, separator, decimal
         # A long export repeats its names and times, which take far less room as codes.
         long = any(vocabulary.VALUE.fullmatch(key(name)) for name in header.names)
@@ -89,7 +89,7 @@ class Body:
             return mended
         text = self._parse(block, as_text=True)
         batch = text.with_columns(plain_numbers(pl.col(self._numeric), self._decimal))
-        self._keep_words(text, batch.select(self._numeric), np.arange(len(batch)) + offset)
+        self._keep_words(text, self._holes(batch), np.arange(len(batch)) + offset)
         return batch
 
     def _with_few_words(self, block: bytes, offset: int) -> pl.DataFrame | None:
@@ -101,27 +101,31 @@ class Body:
         separators = len(batch) * (batch.width - 1)
         if len(starts) - 1 != len(batch) or _count(block, self._separator) != separators:
             return None
-        holed = batch.select(name for name in self._numeric if batch[name].has_nulls())
-        rows = np.flatnonzero(np.any([each.is_null().to_numpy() for each in holed], axis=0))
+        holes = self._holes(batch)
+        rows = np.flatnonzero(holes.any(axis=1))
         if 2 * len(rows) > len(batch) or not self._sound(block, batch):
             return None
         if len(rows):
             lines = zip(starts[rows].tolist(), starts[rows + 1].tolist(), strict=True)
             text = self._parse(b"".join(block[start:end] for start, end in lines), as_text=True)
-            self._keep_words(text, holed[rows], rows + offset)
+            self._keep_words(text, holes[rows], rows + offset)
         return batch
 
-    def _keep_words(self, text: pl.DataFrame, numbers: pl.DataFrame, rows: np.ndarray) -> None:
-        """Notes the `row`, `column` and `word` of the cells that did not become numbers."""
-        if not numbers.width:
+    def _holes(self, batch: pl.DataFrame) -> np.ndarray:
+        """`[rows, numeric columns]`: the cells that did not become numbers."""
+        return batch[self._numeric].select(pl.all().is_null()).to_numpy()
+
+    def _keep_words(self, text: pl.DataFrame, holes: np.ndarray, rows: np.ndarray) -> None:
+        """Notes the `row`, `column` and `word` of each hole that is not empty."""
+        if not holes.size:
             return
-        said = pl.concat(text.select(numbers.columns).get_columns())
-        lost = (pl.concat(numbers.get_columns()).is_null() & said.is_not_null()).arg_true()
+        said = pl.concat(text[self._numeric].get_columns())
+        lost = np.flatnonzero(holes.T.ravel() & said.is_not_null().to_numpy())
         # Stripping also copies the words, so that they do not keep the whole text alive.
         cells = pl.DataFrame(
             {
-                "row": pl.Series(rows, dtype=pl.UInt32).gather(lost % len(rows)),
-                "column": pl.Series(numbers.columns).gather(lost // len(rows)),
+                "row": rows[lost % len(rows)].astype(np.uint32),
+                "column": pl.Series(self._numeric).gather(lost // len(rows)),
                 "word": said.gather(lost).str.strip_chars(),
             }
         )
@@ -151,7 +155,7 @@ class Body:
 def _compact(cells: pl.Series) -> pl.Series:
     """In one piece, and with codes as narrow as they can be."""
     if not isinstance(cells.dtype, pl.Categorical):
-        return cells.rechunk()
+        return cells if cells.has_nulls() else cells.rechunk()  # filling them will copy it anyway
     codes = cells.to_physical()
     count = codes.to_frame().select(pl.all().max() + 1).item() or 0
     kind = pl.Enum(pl.int_range(count, dtype=pl.UInt32, eager=True).cat.to(cells.dtype).cast(str))

@@ -13,6 +13,7 @@ from tocsin_trainer.history.times import (
     AmbiguousDateError,
     Calendar,
     Moments,
+    Span,
     from_numbers,
     holds_times,
     may_be_time,
@@ -28,12 +29,12 @@ class Clock:
 
     @property
     def merit(self) -> tuple[bool, ...]:
-        named = vocabulary.TIME.fullmatch(self.columns[0].key)
-        return self.moments.dated, self.moments.timed, bool(named), self.moments.offset is not None
+        own, named = self.moments, bool(vocabulary.TIME.fullmatch(self.columns[0].key))
+        return not own.rounded, own.dated, own.has_time_of_day, named, own.offset is not None
 
 
 def find_clocks(
-    columns: list[Column], sheet: Sheet, calendar: Calendar, near: tuple[int, int] | None = None
+    columns: list[Column], sheet: Sheet, calendar: Calendar, near: Span | None = None
 ) -> list[Clock]:
     """Every time that the sheet gives for a row, from left to right."""
     texts = list(map(_compact_as_text, columns))
@@ -45,7 +46,7 @@ def find_clocks(
             found[place] = calendar.read(texts[place], sheet, near)
         except AmbiguousDateError:
             unsure.append(place)
-    near = next((each.span for each in found.values() if each.dated), near)
+    near = next((each.span for each in found.values() if each.dated and not each.rounded), near)
     found |= {place: calendar.read(texts[place], sheet, near) for place in unsure}
     clocks = [Clock(place, (columns[place],), found[place]) for place in sorted(found)]
     clocks = [_completed(clock, clocks, columns, sheet) for clock in clocks]
@@ -87,7 +88,7 @@ def _completed(clock: Clock, clocks: list[Clock], columns: list[Column], sheet: 
     """Adds the time of day, and the milliseconds, where they have columns of their own."""
     if not clock.moments.dated:
         return clock
-    if not clock.moments.timed:
+    if not clock.moments.has_time_of_day:
         for place in (clock.place + 1, clock.place - 1):
             if 0 <= place < len(columns) and (time := _time_of_day(place, clocks, columns, sheet)):
                 moments = replace(time, wall=clock.moments.wall + time.wall, dated=True)

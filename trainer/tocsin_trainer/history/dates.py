@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import polars as pl
 
-DAY = 86_400_000
+HOUR, DAY = 3_600_000, 86_400_000
 ORDERS = ("dmy", "mdy", "ymd")
 
 _MONTHS = (

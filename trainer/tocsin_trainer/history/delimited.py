@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -13,34 +12,27 @@ import polars as pl
 
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history.body import Body, blocks_of, opened
+from tocsin_trainer.history.encodings import as_utf8
 from tocsin_trainer.history.header import HEAD_ROWS, find_header
-from tocsin_trainer.history.numbers import decimal_mark
+from tocsin_trainer.history.numbers import decimal_mark, likely_mark
 from tocsin_trainer.history.options import ReadOptions
-from tocsin_trainer.history.sheet import NotHistoryError, Sheet, listed
+from tocsin_trainer.history.sheet import NotHistoryError, Sheet
 
 MAX_COLUMNS = 20_000
 _HEAD_BYTES, _HEAD_CELLS = 2 << 20, 4000
 _SINGLE_QUOTED = r"""\A[^"]{0,2000}?(?<![^\n,;\t])'[^\n'"]+'[,;\t\r\n]"""
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1250", "cp1251"]
-_ENCODINGS += ["gb18030", "cp932", "cp949", "cp950"]
 
 
 def read_delimited(source: Path | bytes, origin: str, title: str, options: ReadOptions) -> Sheet:
     """polars reads tidy UTF-8 in place. Anything else is first written out again as that."""
-    if not options.encoding and (sheet := read_tidy(source, origin, title, options)):
+    if sheet := read_tidy(source, origin, title, options):
         return sheet
     data = source.read_bytes() if isinstance(source, Path) else source
-    encoding, remark = (options.encoding, "") if options.encoding else _encoding(data, origin)
-    try:
-        data = data.decode(encoding).removeprefix("\ufeff").encode()
-    except (LookupError, UnicodeError) as error:
-        raise TocsinError(f"{origin}: {error}; check --encoding") from None
-    return replace(_read_text(data, origin, title, options), remark=remark)
+    data = as_utf8(data, options.encoding, origin)
+    return read_tidy(data, origin, title, options) or _read_untidy(data, origin, title, options)
 
 
-def _read_text(data: bytes, origin: str, title: str, options: ReadOptions) -> Sheet:
-    if sheet := read_tidy(data, origin, title, options):
-        return sheet
+def _read_untidy(data: bytes, origin: str, title: str, options: ReadOptions) -> Sheet:
     text = data.decode()
     try:
         separator = _separator(text[:_HEAD_BYTES])
@@ -68,37 +60,6 @@ def read_tidy(source: Path | bytes, origin: str, title: str, options: ReadOption
 
 def _whole_lines(head: bytes) -> bytes:
     return head if len(head) < _HEAD_BYTES else head[: head.rfind(b"\n") + 1]
-
-
-def _encoding(data: bytes, origin: str) -> tuple[str, str]:
-    """The encoding, and a remark if others fit as well. Rows of digits would only dilute it."""
-    from charset_normalizer import from_bytes
-
-    if b"\0" in data[:100]:
-        sample, allowed = data[:4096], _ENCODINGS[:4]
-    else:
-        lines = (line for line in io.BytesIO(data) if not line.isascii())
-        sample, allowed = b"".join(islice(lines, 200)), ["utf_8", *_ENCODINGS[4:]]
-    matches = from_bytes(sample, cp_isolation=allowed, threshold=1)
-    if not (best := matches.best()):
-        raise TocsinError(f"{origin}: not CSV, xlsx or Parquet, or else it needs --encoding")
-    fits = {name: m for m in matches for name in m.could_be_from_charset}
-    if "utf_8" in fits and b"\0" not in sample:
-        return "utf_8", ""
-    if b"\0" in sample:
-        return best.encoding, ""
-    fits = {name: match for name, match in fits.items() if match.chaos <= best.chaos + 0.05}
-    chosen = "cp1252" if "cp1252" in fits else best.encoding
-    if not (others := [name for name in fits if str(fits[name]) != str(fits[chosen])]):
-        return chosen, ""
-    cells = {name: re.split(r"[,;\t\r\n]", str(fits[name])) for name in (chosen, *others)}
-    choices = ", ".join(
-        f"{name} for {listed([cell for cell in own if not cell.isascii()], 2)}"
-        for name, own in cells.items()
-    )
-    if chosen != "cp1252":
-        raise TocsinError(f"{origin}: its encoding is ambiguous; give --encoding {choices}")
-    return chosen, f"{origin}: read as cp1252, but that is ambiguous; --encoding picks {choices}"
 
 
 def _rows(text: str, separator: str) -> Iterator[list[str]]:
@@ -179,7 +140,8 @@ def _parse(
     numbers = [c for row in data for c, wanted in zip(row, header.numeric, strict=False) if wanted]
     decimal = options.decimal or decimal_mark(pl.Series(numbers, dtype=pl.String))
     skip = lines[header.start]
-    columns = Body(header, separator, decimal).columns(blocks_of(source, skip))
+    body = Body(header, separator, likely_mark(decimal, separator))
+    columns = body.columns(blocks_of(source, skip))
     sheet = Sheet(origin, title, columns, skip + 1, separator, decimal, header.extra)
     _check_quotes(sheet)
     return sheet

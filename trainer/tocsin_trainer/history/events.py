@@ -1,27 +1,30 @@
 """Labels files: a line for each event."""
 
 import re
+from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.times import iso
 from tocsin_trainer.history import vocabulary
 from tocsin_trainer.history.clocks import Clock, find_clocks
 from tocsin_trainer.history.dates import DAY
 from tocsin_trainer.history.files import sheets_of
-from tocsin_trainer.history.labels import FLAGGED, Event
+from tocsin_trainer.history.labels import FLAGGED, Event, label_key
 from tocsin_trainer.history.reading import Reading
 from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet, clean, key, listed
-from tocsin_trainer.history.times import Moments
+from tocsin_trainer.history.times import Moments, Span
 
 _SHAPE = "a labels file has the columns start,end,fault"
 _ROW = re.compile(r"(row|index|sample)?(start|begin|from|first)?(row|index|idx|sample|line)?")
 _RANGE = r"(^|\s)\d\d?:\d\d\s*-\s*\d\d?:\d\d$"
 
 
-def read_events(path: Path, reading: Reading, span: tuple[int, int]) -> tuple[Event, ...]:
+def read_events(path: Path, reading: Reading, span: Span) -> tuple[Event, ...]:
     """`span` is the history's, which may settle the order of dates."""
     sheets, errors = [], []
     for load in sheets_of(path, reading.options):
@@ -32,14 +35,39 @@ def read_events(path: Path, reading: Reading, span: tuple[int, int]) -> tuple[Ev
     if not sheets and not any(_has_start(list(error.names)) for error in errors):
         raise errors[0] if errors else TocsinError(f"{path}: no table found; {_SHAPE}")
     sheets = [s for s in sheets if _has_start([c.name for c in s.columns])] or sheets
-    return tuple(event for sheet in sheets for event in _events(sheet, reading, span))
+    events = tuple(event for sheet in sheets for event in _events(sheet, reading, span))
+    _check_events(events, span, path, reading.notes)
+    return events
+
+
+def _check_events(events: Sequence[Event], span: Span, path: Path, notes: list[str]) -> None:
+    outside = [event for event in events if event.end < span[0] or event.start > span[1]]
+    if outside:
+        message = (
+            f"{path}: {len(outside)} of {len(events)} events, such as the one at "
+            f"{iso(outside[0].start)}, lie outside the data ({iso(span[0])} to {iso(span[1])})"
+        )
+        # A log that goes on before and after the data simply had a quiet time.
+        if len(outside) == len(events) and len({event.end < span[0] for event in events}) == 1:
+            raise TocsinError(f"{message}; check the dates, or leave out --labels")
+        notes.append(message)
+    if nameless := sum(not event.fault for event in events):
+        notes.append(f"{path}: {nameless} of its events name no fault, so they are unlabelled")
+    ordered = sorted(events)
+    for earlier, later in pairwise(ordered):
+        if later.start < earlier.end and label_key(later.fault) != label_key(earlier.fault):
+            notes.append(
+                f"{path}: events overlap, first at {iso(later.start)}; "
+                "a row takes the fault that began last"
+            )
+            break
 
 
 def _has_start(names: list[str]) -> bool:
     return any(vocabulary.START.fullmatch(key(name)) for name in names)
 
 
-def _events(sheet: Sheet, reading: Reading, span: tuple[int, int]) -> list[Event]:
+def _events(sheet: Sheet, reading: Reading, span: Span) -> list[Event]:
     columns = [column for column in sheet.columns if column.name or not column.empty]
     clocks = find_clocks(columns, sheet, reading.calendar, span)
     start, end = _ends(clocks, columns, sheet)
@@ -49,7 +77,7 @@ def _events(sheet: Sheet, reading: Reading, span: tuple[int, int]) -> list[Event
     starts, ends = (_times(clock, start, sheet, reading) for clock in (start, end or start))
     # Events given as dates alone last to the end of their last day.
     whole_days = not any(
-        clock.moments.timed or clock.columns[0].text().str.contains(":").any()
+        clock.moments.has_time_of_day or clock.columns[0].text().str.contains(":").any()
         for clock in (start, end or start)
     )
     texts = [clock.columns[0].text().fill_null("") for clock in (start, end or start)]

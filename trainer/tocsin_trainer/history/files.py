@@ -21,6 +21,7 @@ from tocsin_trainer.history.sheet import Column, NotHistoryError, Sheet, clean, 
 UNPACKED_BYTES = 4 << 30
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TABLES = (".csv", ".tsv", ".txt", ".dat", ".parquet", ".pq", *WORKBOOKS)
+READ_FROM_FOLDERS = (*_TABLES, ".gz", ".zip")
 
 Loader = Callable[[], Sheet]
 
@@ -37,7 +38,7 @@ def list_files(paths: Sequence[Path], labels: Path | None, notes: list[str]) -> 
             for each in sorted(path.rglob("*"))
             if each.is_file() and not _hidden(each.relative_to(path))
         ]
-        tables = [each for each in inside if each.suffix.lower() in (*_TABLES, ".gz", ".zip")]
+        tables = [each for each in inside if each.suffix.lower() in READ_FROM_FOLDERS]
         if not tables:
             raise TocsinError(f"{path}: this folder has no CSV, TSV, xlsx or Parquet files")
         if others := [each.name for each in sorted(set(inside) - set(tables))]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tocsin_agent.core.history import Times
 from tocsin_schemas.card import NORMAL, UNKNOWN
-from tocsin_trainer.history.sheet import key
+from tocsin_trainer.history.sheet import key, listed
 
 UNLABELLED = -1
 UNNAMED = -2
@@ -59,6 +59,13 @@ def spellings(names: Iterable[str], known: Iterable[str] = ()) -> dict[str, str]
     if set(keys.values()) <= {FLAGGED, NORMAL, UNKNOWN, ""}:
         chosen.setdefault(FLAGGED, FLAGGED)
     return {name: chosen.setdefault(folded, name) for name, folded in keys.items()}
+
+
+def note_spellings(marks: Marks | None, events: Sequence[Event], notes: list[str]) -> None:
+    ways: dict[str, list[str]] = {}
+    for name in dict.fromkeys([*(marks.names if marks else ()), *(e.fault for e in events)]):
+        ways.setdefault(label_key(name), []).append(name)
+    notes += [f"{listed(names)} are one label" for key, names in ways.items() if key and names[1:]]
 
 
 def label_rows(

@@ -12,11 +12,7 @@ from tocsin_trainer.history.dates import DAY
 from tocsin_trainer.history.labels import Marks
 from tocsin_trainer.history.samples import Piece
 from tocsin_trainer.history.sheet import clean, listed
-
-
-def span(series: list[Series]) -> tuple[int, int]:
-    clocks = {id(each.times): each.times for each in series if len(each.times)}.values()
-    return min(int(each.min()) for each in clocks), max(int(each.max()) for each in clocks)
+from tocsin_trainer.history.spacing import span
 
 
 def line_up(pieces: list[Piece]) -> None:
@@ -78,7 +74,7 @@ def _in_order(clocks: list[Times]) -> tuple[Times, Times | None]:
 def _dropped_columns(pieces: list[Piece], notes: list[str]) -> Iterator[tuple[str, Times]]:
     """A column that the next export lacks turns bad there, and is not held for ever."""
     wide = [piece for piece in pieces if piece.layout == "wide" and piece.tags]
-    spans = {id(piece): span([series for _, series in piece.tags]) for piece in wide}
+    spans = {id(piece): span(series for _, series in piece.tags) for piece in wide}
     heard: dict[str, int] = {}
     before: set[str] = set()
     for piece in sorted(wide, key=lambda piece: spans[id(piece)]):
@@ -101,7 +97,7 @@ def merge_labels(pieces: list[Piece]) -> Marks | None:
     labelled = [(int(times.min()), int(times.max())) for times, _ in parts]
     for piece in pieces:
         if piece.tags and not piece.labels:
-            start, _ = span([series for _, series in piece.tags])
+            start, _ = span(series for _, series in piece.tags)
             if not any(first <= start <= last for first, last in labelled):
                 parts.append((np.array([start]), pl.Series([""])))
     frame = pl.DataFrame(

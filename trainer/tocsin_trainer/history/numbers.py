@@ -43,7 +43,12 @@ def decimal_mark(cells: pl.Series) -> str | None:
     return "point" if point > comma else "comma" if comma > point else None
 
 
-def plain_numbers(text: pl.Expr, decimal: str | None) -> pl.Expr:
+def likely_mark(decimal: str | None, separator: str) -> str:
+    """Semicolons are what spreadsheets use where the comma marks decimals."""
+    return decimal or ("comma" if separator == ";" else "point")
+
+
+def plain_numbers(text: pl.Expr, decimal: str) -> pl.Expr:
     """Converts what needs no thought, and leaves null for the rest."""
     if decimal == "comma":
         text = text.str.replace(".", "!", literal=True).str.replace(",", ".", literal=True)
@@ -55,7 +60,8 @@ def read_values(column: Column, sheet: Sheet, *, mixed: bool = False) -> Values:
     cells, words = column.cells, column.words
     if column.is_text:
         cells = cells.cast(pl.String)
-        plain = cells.to_frame("cell").select(plain_numbers(pl.col("cell"), sheet.decimal))
+        mark = likely_mark(sheet.decimal, sheet.separator)
+        plain = cells.to_frame("cell").select(plain_numbers(pl.col("cell"), mark))
         column = Column.of_numbers(column.name, cells, plain.to_series())
         cells, words = column.cells, column.words
     if not cells.dtype.is_float():
@@ -97,12 +103,14 @@ def _spelt_out(words: pl.Series, column: Column, sheet: Sheet, mixed: bool) -> p
             f"{listed(units.unique(maintain_order=True).to_list(), 2)}; export it without "
             "formatting, or --ignore it"
         )
-    unsure = bare.str.contains(_EITHER)
-    mark = decimal_mark(bare) or sheet.decimal or ("comma" if sheet.separator == ";" else None)
-    if mark is None and (doubtful := words.filter(unsure & bare.str.contains(","))).len():
+    shown = decimal_mark(bare) or sheet.decimal
+    mark = likely_mark(shown, sheet.separator)
+    other, sign = ("point", ".") if mark == "comma" else ("comma", ",")
+    doubtful = words.filter(bare.str.contains(_EITHER) & bare.str.contains(sign, literal=True))
+    if not shown and len(doubtful):
         row = column.words.filter(pl.col("word") == doubtful[0])["row"][0]
         raise TocsinError(
-            f"{sheet.at(row)}: the comma in {doubtful[0]!r} may mark decimals or thousands; "
+            f"{sheet.at(row)}: the {other} in {doubtful[0]!r} may mark decimals or thousands; "
             "give --decimal comma or --decimal point"
         )
     as_point = bare.str.replace_all(",", "", literal=True)

@@ -64,8 +64,6 @@ def read_piece(sheet: Sheet, reading: Reading) -> Piece:
             f"{sheet.origin}: counted as bad, being no number: {commonest}"
             + (f" and {len(words) - 4:,} other words" if len(words) > 4 else "")
         )
-    if sheet.remark:
-        reading.notes.append(sheet.remark)
     if sheet.heading:
         reading.notes.append(
             f"{sheet.at(0)}: samples start here; of the rows above, only column names were used"

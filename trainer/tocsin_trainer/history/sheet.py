@@ -98,9 +98,6 @@ class Sheet:
     heading: int = 0
     """How many rows above the data hold a title, units or the like."""
 
-    remark: str = ""
-    """What was assumed in order to read it."""
-
     def at(self, row: int) -> str:
         return f"{self.origin}, line {self.first_line + row}"
 

@@ -5,7 +5,7 @@ import numpy as np
 from tocsin_agent.core.history import Series, Times
 from tocsin_schemas.times import iso
 from tocsin_trainer.history.sheet import listed
-from tocsin_trainer.history.spacing import is_even
+from tocsin_trainer.history.spacing import distinct_times, is_even
 
 _LIVELY_SAMPLES = 20
 _NEVER = np.iinfo(np.int64).max
@@ -13,10 +13,10 @@ _NEVER = np.iinfo(np.int64).max
 
 def end_silent_tags(tags: dict[str, Series], max_gap: int, notes: list[str]) -> None:
     """Held for ever, the last value of a lively tag would be learned as a frozen normal."""
-    clocks = {id(tag.times): tag.times for tag in tags.values() if len(tag.times)}
+    clocks = [times for times in distinct_times(tags.values()) if len(times)]
     if len(clocks) < 2:
         return
-    silences = {key: _silences(own, list(clocks.values()), max_gap) for key, own in clocks.items()}
+    silences = {id(own): _silences(own, clocks, max_gap) for own in clocks}
     since = {}
     for name, tag in tags.items():
         last, moments = silences.get(id(tag.times), (tag.times, tag.times))

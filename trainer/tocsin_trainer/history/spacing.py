@@ -1,27 +1,38 @@
-"""The period and the longest gap that suit a history's own timestamps."""
+"""What a history's own timestamps tell: its span, its period and its longest gap."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from tocsin_agent.core.history import Series, Times
+from tocsin_trainer.history.dates import HOUR
 
-_SECOND, _MINUTE, _HOUR = 1000, 60_000, 3_600_000
+_SECOND, _MINUTE = 1000, 60_000
 _ROUND_PERIODS = np.array(
     [1, 2, 5, 10, 20, 50, 100, 200, 250, 500]
     + [n * unit for unit in (_SECOND, _MINUTE) for n in (1, 2, 3, 4, 5, 6, 10, 12, 15, 20, 30)]
-    + [n * _HOUR for n in (1, 2, 3, 4, 6, 8, 12, 24)]
+    + [n * HOUR for n in (1, 2, 3, 4, 6, 8, 12, 24)]
 )
 _SHORTEST_GAP = 15 * _SECOND
 
 
+def distinct_times(tags: Iterable[Series]) -> list[Times]:
+    """Tags that were logged together share one array of times, which is worked on once."""
+    return list({id(tag.times): tag.times for tag in tags}.values())
+
+
+def span(tags: Iterable[Series]) -> tuple[int, int]:
+    clocks = [times for times in distinct_times(tags) if len(times)]
+    return min(int(each.min()) for each in clocks), max(int(each.max()) for each in clocks)
+
+
 def infer_period(tags: Iterable[Series]) -> int:
     """The usual step of the faster tags, so that a slow analyser does not set the pace."""
-    clocks = [tag.times for tag in tags if len(tag.times) > 1]
-    steps = {key: _usual_step(times) for key, times in {id(c): c for c in clocks}.items()}
+    moving = [tag for tag in tags if len(tag.times) > 1]
+    steps = {id(times): _usual_step(times) for times in distinct_times(moving)}
     if not steps:
         return _SECOND
-    return int(np.quantile([steps[id(times)] for times in clocks], 0.25, method="lower"))
+    return int(np.quantile([steps[id(tag.times)] for tag in moving], 0.25, method="lower"))
 
 
 def _usual_step(times: Times) -> int:
@@ -44,8 +55,8 @@ def is_even(steps: Times) -> bool:
 def infer_max_gap(tags: Iterable[Series], period: int) -> int:
     """The longest silence, of all tags at once, that is still part of a run."""
     usual = max(5 * period, _SHORTEST_GAP)
-    clocks = {id(tag.times): tag.times for tag in tags}
-    steps = np.diff(np.sort(np.concatenate(list(clocks.values())), kind="stable"))
+    sampled: Times = np.concatenate(distinct_times(tags))
+    steps = np.diff(np.sort(sampled, kind="stable"))
     steps = steps[steps > 0]
     if not len(steps):
         return usual

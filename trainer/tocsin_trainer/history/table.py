@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -14,7 +13,7 @@ from tocsin_schemas.card import UNKNOWN
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer.history.labels import UNLABELLED, UNNAMED, Codes, Event, Marks, label_rows
 from tocsin_trainer.history.sheet import key, listed
-from tocsin_trainer.history.spacing import infer_max_gap
+from tocsin_trainer.history.spacing import distinct_times, infer_max_gap
 
 MAX_CELLS = 1_000_000_000
 
@@ -39,16 +38,16 @@ class Table:
     def label_names(self) -> pl.Series:
         return pl.Series("label", [*self.classes, UNKNOWN, None]).gather(self.labels)
 
+    def cut(self, codes: np.ndarray) -> list[slice]:
+        """The rows, cut wherever their code changes or a run ends."""
+        starts = np.union1d(self.rows.starts, np.flatnonzero(np.diff(codes)) + 1).tolist()
+        return list(map(slice, starts, [*starts[1:], len(codes)]))
+
     def stretches(self) -> list[tuple[str, slice]]:
         """The rows of each unbroken stretch of one label. None reaches across a gap."""
-        names = (*self.classes, UNKNOWN)
-        starts = np.union1d(self.rows.starts, np.flatnonzero(np.diff(self.labels)) + 1)
-        bounds = pairwise([*starts.tolist(), len(self.labels)])
-        return [
-            (names[-1 if label == UNNAMED else label], slice(*rows))
-            for label, rows in zip(self.labels[starts].tolist(), bounds, strict=True)
-            if label != UNLABELLED
-        ]
+        names = dict(enumerate(self.classes)) | {UNNAMED: UNKNOWN}
+        found = ((int(self.labels[rows.start]), rows) for rows in self.cut(self.labels))
+        return [(names[label], rows) for label, rows in found if label != UNLABELLED]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +78,7 @@ class History:
     ) -> Table:
         """Labels that differ from a model's `classes` only in spelling take the model's."""
         names = tuple(self.tags if tags is None else tags)
-        series = self.series(names)
+        series = [self.tags[tag] for tag in self.find(names)]
         period = period or self.period
         max_gap = max(period, max_gap or self.max_gap or infer_max_gap(series, period))
         self._check_size(series, period, max_gap)
@@ -87,11 +86,11 @@ class History:
         classes, labels = label_rows(rows.times, period, self.marks, self.events, classes)
         return Table(names, period, max_gap, rows, classes, labels)
 
-    def series(self, tags: Sequence[str]) -> list[Series]:
-        """A name that differs from one tag's only in case or spacing is that tag."""
+    def find(self, tags: Sequence[str]) -> list[str]:
+        """Its own names for these tags, which may differ from them in case or spacing."""
         spare = sorted(self.tags.keys() - set(tags))
         alike = Counter(map(key, spare))
-        respelt = {key(tag): self.tags[tag] for tag in spare if alike[key(tag)] == 1}
+        respelt = {key(tag): tag for tag in spare if alike[key(tag)] == 1}
         missing = [tag for tag in tags if tag not in self.tags and key(tag) not in respelt]
         if missing:
             near = get_close_matches(missing[0], spare, 1)
@@ -100,11 +99,11 @@ class History:
                 + (f" (it has {near[0]!r})" if near else "")
                 + "; export the missing tags too, or rename their columns"
             )
-        return [self.tags[tag] if tag in self.tags else respelt[key(tag)] for tag in tags]
+        return [tag if tag in self.tags else respelt[key(tag)] for tag in tags]
 
     def _check_size(self, series: list[Series], period: int, max_gap: int) -> None:
-        clocks = {id(tag.times): np.diff(tag.times) for tag in series}
-        rows = max(int(steps[steps <= max_gap].sum()) for steps in clocks.values()) // period
+        clocks = map(np.diff, distinct_times(series))
+        rows = max(int(steps[steps <= max_gap].sum()) for steps in clocks) // period
         if rows * (len(series) + 8) > MAX_CELLS:
             raise TocsinError(
                 f"{self.origin}: a row every {period / 1000:g} s makes {rows:,} rows of "

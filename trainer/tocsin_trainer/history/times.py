@@ -34,9 +34,11 @@ class Moments:
     """How far that clock was ahead of UTC, where the cell says so."""
     dated: bool = True
     """False if they count from an unknown start."""
+    rounded: bool = False
+    """True if a spreadsheet kept only their first digits, as in 1.71E+12."""
 
     @property
-    def timed(self) -> bool:
+    def has_time_of_day(self) -> bool:
         """Whether any of them is not midnight."""
         return any((wall % DAY).sum() for wall in (self.wall[:5000], self.wall))
 
@@ -75,11 +77,15 @@ def from_numbers(numbers: np.ndarray, name: str) -> Moments | None:
     unit = match["unit"] if match else None
     if 29_000 < typical < 73_000 and not unit and np.quantile(known, 0.02) > 20_000:
         return Moments(_wall(_serial_days(numbers, known)))
+    # Excel's scientific form has six digits at most. One such number may be chance.
+    sixth_digit = 10 ** (len(f"{typical:.0f}") - 6)
+    rounded = len(known) > 1 and not (known % sixth_digit).any()
     if 29e9 < typical < 73e9:  # WinCC counts millionths of a day
-        return Moments(_wall((numbers / 1e6 - _SERIAL_1970) * DAY))
+        return Moments(_wall((numbers / 1e6 - _SERIAL_1970) * DAY), rounded=rounded)
     for per_ms in (1e-3, 1, 1e3, 1e6):
         if 3e11 < typical / per_ms < 4e12:
-            return Moments(_wall(numbers / per_ms), pl.zeros(len(numbers), pl.Int64, eager=True))
+            utc = pl.zeros(len(numbers), pl.Int64, eager=True)
+            return Moments(_wall(numbers / per_ms), utc, rounded=rounded)
     if unit:
         length = _ELAPSED.get(unit[:2]) or _ELAPSED[unit[0]]
         return Moments(_wall(numbers.astype(np.float64) * length), dated=False)

@@ -15,8 +15,6 @@ from tocsin_schemas.times import iso
 from tocsin_trainer.history.dates import DAY
 from tocsin_trainer.history.times import Moments
 
-HOUR = 3_600_000
-
 
 @dataclass
 class Zone:
@@ -58,6 +56,11 @@ class Zone:
 
     def utc(self, moments: Moments, rows: Times | slice, origin: str) -> Times:
         """The times of some rows, which are one tag's in the order of the file."""
+        if moments.rounded:
+            raise TocsinError(
+                f"{origin}: its times have lost their last digits, as when a spreadsheet saves "
+                "them like 1.71E+12; use the original export"
+            )
         wall: Times = moments.wall[rows].to_numpy()
         if not moments.dated:
             return wall
