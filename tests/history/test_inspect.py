@@ -25,7 +25,7 @@ def export(tmp_path):
             "timestamp": 1_710_000_000 + 60 * row + 7200 * (row >= 100),
             "fine": rng.normal(size=400) + 2 * faulty,
             "stuck": np.where((row > 200) & (row < 260), 1, rng.normal(size=400)),
-            "spiky": np.where(row == 7, -9999, np.where(row == 9, 1e30, rng.normal(size=400))),
+            "spiky": np.where(row == 7, -5000, np.where(row == 9, 1e30, rng.normal(size=400))),
             "unplugged": ["Bad"] * 400,
             "setpoint": 5,
             "trip": faulty,
@@ -65,6 +65,12 @@ def test_it_writes_the_clean_table_but_never_over_its_input(export, tmp_path):
     before = export.read_bytes()
     assert inspect(export, "--out", export).exit_code == 1
     assert export.read_bytes() == before
+
+
+def test_an_export_deep_in_a_folder_is_an_input_too(export, tmp_path):
+    (tmp_path / "march").mkdir()
+    export = export.rename(tmp_path / "march/export.csv")
+    assert "another name" in inspect(tmp_path, "--out", export).stderr
 
 
 @pytest.mark.parametrize(

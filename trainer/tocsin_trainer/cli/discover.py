@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tocsin_trainer.cli.options import data_options, protect_inputs, read_data
+from tocsin_trainer.cli.options import FILE, data_options, protect_inputs, read_data
 
 if TYPE_CHECKING:
     from tocsin_trainer.history import ReadOptions
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command()
-@click.option("--out", type=_FILE, help="The labels file to write.  [default: discovered-N.csv]")
+@click.option("--out", type=FILE, help="The labels file to write.  [default: discovered-N.csv]")
 @click.option(
     "--by",
     metavar="NAMES",
@@ -31,7 +29,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     show_default=True,
     help="Merge conditions that differ by at most this much of each tag's range.",
 )
-@click.option("--conditions", type=_FILE, help="Write each condition's stretches to this file.")
+@click.option("--conditions", type=FILE, help="Write each condition's stretches to this file.")
 @click.option(
     "--events",
     metavar="LABEL",

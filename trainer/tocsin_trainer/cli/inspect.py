@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tocsin_trainer.cli.options import data_options, protect_inputs
+from tocsin_trainer.cli.options import FILE, data_options, protect_inputs
 
 if TYPE_CHECKING:
     from tocsin_trainer.history import ReadOptions
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="Write the clean table, as a model would get it, to this CSV or Parquet file.",
 )
 @data_options
@@ -35,7 +35,7 @@ def inspect(
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(inspection)))
     else:
-        from tocsin_trainer.report.terminal import show_inspection
+        from tocsin_trainer.report.inspection import show_inspection
 
         show_inspection(inspection)
     if out:

@@ -13,9 +13,11 @@ from tocsin_schemas.errors import TocsinError
 if TYPE_CHECKING:
     from tocsin_trainer.history import History, ReadOptions
 
+FILE = click.Path(dir_okay=False, path_type=Path)
+
 _READING: dict[str, dict[str, Any]] = {
     "labels": {
-        "type": click.Path(path_type=Path),
+        "type": FILE,
         "help": "A file of events: start,end,fault. Rows outside them are normal.",
     },
     "label_column": {"metavar": "NAME", "help": "The column of labels.  [default: label, fault]"},
@@ -38,12 +40,15 @@ _READING: dict[str, dict[str, Any]] = {
         "type": click.Choice(["point", "comma"], case_sensitive=False),
         "help": "The decimal mark, where numbers such as 1,234 leave it open.",
     },
-    "encoding": {"metavar": "NAME", "help": "The text encoding, such as gbk, if names look wrong."},
+    "encoding": {"metavar": "NAME", "help": "Of files that are not UTF-8, such as cp1250."},
     "period": {
         "type": Duration(),
         "help": "Time between rows, such as 10s or 3m. Needed where there are no timestamps.",
     },
-    "max_gap": {"type": Duration(), "help": "A longer silence ends a run.  [default: from data]"},
+    "max_gap": {
+        "type": Duration(),
+        "help": "A longer silence ends a run.  [default: the model's, or from the data]",
+    },
 }
 
 
@@ -80,9 +85,12 @@ def read_data(data: Iterable[Path], reading: "ReadOptions") -> "History":
 
 def protect_inputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
     """Refuses, before any work is done, an output that would replace an input or another output."""
+    from tocsin_trainer.history.files import READ_FROM_FOLDERS
+
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
         place = path.resolve()
-        if place in taken or (place.exists() and place.parent in taken):
+        is_table = place.exists() and place.suffix.lower() in READ_FROM_FOLDERS
+        if place in taken or (is_table and taken.intersection(place.parents)):
             raise TocsinError(f"{path}: this command also uses that file; write to another name")
         taken.add(place)

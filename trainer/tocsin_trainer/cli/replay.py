@@ -6,21 +6,19 @@ from typing import TYPE_CHECKING
 import click
 
 from tocsin_agent.commandline import Duration
-from tocsin_trainer.cli.options import data_options, protect_inputs, read_data
+from tocsin_trainer.cli.options import FILE, data_options, protect_inputs, read_data
 
 if TYPE_CHECKING:
     from tocsin_trainer.history import ReadOptions
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
 
 @click.command()
-@click.argument("model", type=_FILE)
-@click.option("--out", type=_FILE, help="Write MODEL's state at each row, as CSV or Parquet.")
-@click.option("--report", type=_FILE, help="Write a report, as one HTML file.")
-@click.option("--compare", type=_FILE, metavar="MODEL", help="Score a second model beside it.")
+@click.argument("model", type=FILE)
+@click.option("--out", type=FILE, help="Write MODEL's state at each row, as CSV or Parquet.")
+@click.option("--report", type=FILE, help="Write a report, as one HTML file.")
+@click.option("--compare", type=FILE, metavar="MODEL", help="Score a second model beside it.")
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
-@click.option("--config", type=_FILE, help="Apply a unit's alarm rules from this agent config.")
+@click.option("--config", type=FILE, help="Apply a unit's alarm rules from this agent config.")
 @click.option("--unit", metavar="NAME", help="That unit, if the config has several.")
 @click.option(
     "--early",
@@ -65,7 +63,7 @@ def replay(
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode({"models": scores})))
     else:
-        from tocsin_trainer.report.terminal import show_scores
+        from tocsin_trainer.report.summary import show_scores
 
         show_scores(scores)
     for path in filter(None, (out, report)):

@@ -17,7 +17,7 @@ from tocsin_trainer.report.summary import all_cautions, headlines
 from tocsin_trainer.scoring.matching import right_name
 from tocsin_trainer.scoring.records import NOT_JUDGED, Alarm, FaultEvent, Score
 
-LISTED_EVENTS, LISTED_ALARMS, TRENDED_ALARMS = 500, 300, 100
+_LISTED_EVENTS, _LISTED_ALARMS, _TRENDED_ALARMS, _LISTED_MISTAKES = 500, 300, 100, 8
 _WORST_FIRST = ("false", "misnamed", "unlabelled", "named")
 
 
@@ -58,13 +58,13 @@ def write_report(
         alarms=alarms,
         listed={f"{number}-{a.id}" for number, own in enumerate(alarms) for a in own},
         trends=trends,
-        trended=TRENDED_ALARMS,
+        trended=_TRENDED_ALARMS,
     )
     write_atomically(path, page.encode(errors="replace"))
 
 
 def _alarms_to_list(score: Score) -> list[Alarm]:
-    return sorted(score.alarms, key=lambda alarm: _WORST_FIRST.index(alarm.verdict))[:LISTED_ALARMS]
+    return sorted(score.alarms, key=lambda each: _WORST_FIRST.index(each.verdict))[:_LISTED_ALARMS]
 
 
 def _events_to_list(scores: Sequence[Score]) -> list[list[FaultEvent | None]]:
@@ -76,15 +76,14 @@ def _events_to_list(scores: Sequence[Score]) -> list[list[FaultEvent | None]]:
         slack = (event.end - event.start) / 2 + 1000 * (score.early or 0)
         return near if near and abs(near.start - event.start) <= slack else None
 
-    events = sorted(scores[0].events, key=lambda event: event.result == "named")[:LISTED_EVENTS]
+    events = sorted(scores[0].events, key=lambda event: event.result == "named")[:_LISTED_EVENTS]
     events.sort(key=lambda event: event.start)
     return [[event, *(same(event, score) for score in scores[1:])] for event in events]
 
 
 def _mistakes(score: Score) -> list[tuple[tuple[str, str | None], int]]:
-    return Counter((e.fault, e.shown) for e in score.events if e.result == "misnamed").most_common(
-        8
-    )
+    pairs = Counter((e.fault, e.shown) for e in score.events if e.result == "misnamed")
+    return pairs.most_common(_LISTED_MISTAKES)
 
 
 def _confusion(score: Score) -> Confusion:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tocsin_trainer.report.terminal import show_paragraph, show_table
 from tocsin_trainer.report.wording import counted, duration, figure, percent
 from tocsin_trainer.scoring.records import WEEK, Rates, Score
 
@@ -43,7 +44,7 @@ def headlines(scores: Sequence[Score]) -> list[Line]:
     return [Line(title, list(map(cell, scores))) for title, cell in lines.items()]
 
 
-def cautions(score: Score) -> list[str]:
+def _cautions(score: Score) -> list[str]:
     """What a reader must know before trusting the figures."""
     said = []
     if score.trained_share:
@@ -74,4 +75,22 @@ def cautions(score: Score) -> list[str]:
 
 
 def all_cautions(scores: Sequence[Score]) -> list[str]:
-    return list(dict.fromkeys(caution for score in scores for caution in cautions(score)))
+    return list(dict.fromkeys(caution for score in scores for caution in _cautions(score)))
+
+
+def show_scores(scores: Sequence[Score]) -> None:
+    lines = ((line.title, *line.cells) for line in headlines(scores))
+    show_table(("", *(score.model for score in scores)), lines, "<" + ">" * len(scores))
+    for score in scores:
+        if score.faults:
+            faults = (
+                (
+                    name if fault.known else f"{name} (new: should be unknown)",
+                    *map(str, (fault.events, fault.named, fault.misnamed, fault.missed)),
+                    duration(fault.name_delay),
+                )
+                for name, fault in score.faults.items()
+            )
+            title = f"Fault ({score.model})" if scores[1:] else "Fault"
+            show_table((title, "Events", "Named", "Misnamed", "Missed", "Delay"), faults, "<>>>>>")
+    show_paragraph(all_cautions(scores))

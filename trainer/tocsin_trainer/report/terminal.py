@@ -1,23 +1,13 @@
-"""What `inspect` and `replay` print."""
+"""Tables and paragraphs for a terminal."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 import click
-
-from tocsin_trainer.inspection import Inspection, TagSummary
-from tocsin_trainer.report.wording import counted, duration, figure, moment
-
-if TYPE_CHECKING:
-    from tocsin_trainer.scoring.records import Score
-
-_LISTED_FILES = 8
+from rich.cells import cell_len
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
     """Plain columns that are never wrapped or cut, so that every name can be searched for."""
-    from rich.cells import cell_len
-
     lines = [header, *rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     click.echo()
@@ -30,71 +20,6 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> 
         click.secho("  ".join(cells).rstrip(), bold=line is header or None)
 
 
-def _remarks(tag: TagSummary) -> str:
-    frozen = tag.frozen
-    remarks = (
-        tag.empty and "empty",
-        tag.constant and "constant",
-        frozen and f"frozen for {duration(frozen.seconds)} from {moment(frozen.start)}",
-        tag.spikes and counted(tag.spikes, "spike"),
-        tag.gives_label_away and "may give the label away",
-    )
-    return "; ".join(remark for remark in remarks if isinstance(remark, str))
-
-
-def show_inspection(found: Inspection) -> None:
-    for origin, layout in list(found.layouts.items())[:_LISTED_FILES]:
-        click.echo(f"File    {origin}: {layout}")
-    if len(found.layouts) > _LISTED_FILES:
-        click.echo(f"        and {len(found.layouts) - _LISTED_FILES} more")
-    span = f"{moment(found.start)} to {moment(found.end)} UTC"
-    click.echo(f"Time    {span}" + ("" if found.dated else " (no dates given: counted from 1970)"))
-    click.echo(f"Period  {duration(found.period)}: {counted(found.rows, 'row')}")
-    gaps = f"{found.runs - 1 or 'none'} longer than {duration(found.max_gap)}"
-    for gap in found.longest_gaps[:1]:
-        gaps += f"; the longest is {duration(gap.seconds)}, from {moment(gap.start)}"
-    click.echo(f"Gaps    {gaps}")
-    if found.labels:
-        labels = [(name, f"{n.rows:,}", f"{n.events:,}") for name, n in found.labels.items()]
-        if found.unlabelled_rows:
-            labels.append(("(unlabelled)", f"{found.unlabelled_rows:,}", ""))
-        _table(("Label", "Rows", "Stretches"), labels, "<>>")
-    else:
-        click.echo("Labels  none")
-    tags = (
-        (name, f"{t.good:,}", f"{t.bad:,}", figure(t.min, 6), figure(t.max, 6), _remarks(t))
-        for name, t in found.tags.items()
-    )
-    _table((counted(len(found.tags), "tag"), "Good", "Bad", "Min", "Max", ""), tags, "<>>>><")
-    notes = list(found.notes)
-    if leaks := [name for name, tag in found.tags.items() if tag.gives_label_away]:
-        notes.append(
-            "a tag that gives the label away flatters a model; unless the plant knows it before "
-            f"the fault, leave it out: --ignore {','.join(leaks)}"
-        )
-    _paragraphs(f"Note: {note}" for note in notes)
-
-
-def show_scores(scores: Sequence["Score"]) -> None:
-    from tocsin_trainer.report.summary import all_cautions, headlines
-
-    lines = ((line.title, *line.cells) for line in headlines(scores))
-    _table(("", *(score.model for score in scores)), lines, "<" + ">" * len(scores))
-    for score in scores:
-        if score.faults:
-            faults = (
-                (
-                    name if fault.known else f"{name} (new: should be unknown)",
-                    *map(str, (fault.events, fault.named, fault.misnamed, fault.missed)),
-                    duration(fault.name_delay),
-                )
-                for name, fault in score.faults.items()
-            )
-            title = f"Fault ({score.model})" if scores[1:] else "Fault"
-            _table((title, "Events", "Named", "Misnamed", "Missed", "Delay"), faults, "<>>>>>")
-    _paragraphs(all_cautions(scores))
-
-
-def _paragraphs(lines: Iterable[str]) -> None:
+def show_paragraph(lines: Iterable[str]) -> None:
     if text := "\n".join(lines):
         click.echo(f"\n{text}")
