@@ -1,19 +1,13 @@
 import polars as pl
 import pytest
-from click.testing import CliRunner
 
+from tests.support.sites import tocsin
 from tocsin_agent.models.model import load_model
-from tocsin_trainer.cli import main
 from tocsin_trainer.plant.grinding import FAULTS
 from tocsin_trainer.plant.logbook import START, simulate
 
 OLD, NEW = list(FAULTS)[:2], list(FAULTS)[2:4]
 MONTH = 30 * 86_400_000
-
-
-def tocsin(*words):
-    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
 
 
 def history(folder, condition, faults, month, hours=8, repeats=1):

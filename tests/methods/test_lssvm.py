@@ -47,6 +47,12 @@ def test_held_out_scores_are_those_of_a_refit_without_the_group(rows, count):
         np.testing.assert_allclose(scores[out], refit.class_scores(X[out]), atol=1e-9)
 
 
+def test_an_unknown_kernel_is_refused(rows):
+    X, y, _ = rows
+    with pytest.raises(ValueError, match="rbf or linear"):
+        LSSVM(kernel="poly").fit(X, y)
+
+
 def test_one_group_cannot_be_held_out(rows):
     X, y, _ = rows
     with pytest.raises(ValueError, match="two groups"):

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import spox.opset.ai.onnx.v21 as op
-from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.extmath import randomized_svd
+from numpy.typing import NDArray
+from scipy.linalg import qr, svd
 from spox import Var
 
 from tocsin_trainer import methods
 from tocsin_trainer.methods import Examples, Parent
-from tocsin_trainer.methods.lssvm import LSSVM
+from tocsin_trainer.methods.kernel import Machine, gram, row_weights
 from tocsin_trainer.model.features import MEAN_COUNT, ROW, STATISTICS, WHOLE, loudest_level
 from tocsin_trainer.model.tensors import (
     Floats,
@@ -29,7 +29,10 @@ from tocsin_trainer.model.tensors import (
     total,
 )
 
-_COST, _GAMMA, _COMPONENTS = 10.0, 1.5, 112
+Doubles = NDArray[np.float64]
+
+COST, GAMMA = 10.0, 1.5
+_COMPONENTS = 112
 _NOISE = 0.3
 _FEW_EXAMPLES = 90
 _LOUD, _ONE_SIDED, _SEVERAL = 3.0, 0.8, 3
@@ -70,47 +73,55 @@ def directions_graph(features: Var) -> Var:
     return op.concat([op.div(moved, op.add(size, floats(0.1))), log_size], axis=1)
 
 
-def rbf_graph(
-    x: Var, support: ArrayLike, gamma: float, dual: ArrayLike, intercept: ArrayLike
-) -> Var:
-    """exp(-gamma ‖x - support‖²) @ dual + intercept"""
-    points = np.asarray(support)
-    near = op.gemm(x, floats(2 * gamma * points.T), floats(-gamma * (points**2).sum(axis=1)))
-    kernel = op.exp(op.sub(near, op.mul(total(square(x), 1, keep=True), floats(gamma))))
-    return op.gemm(kernel, floats(dual), floats(intercept))
-
-
 @dataclass(frozen=True)
 class DirectionNamer:
+    """An RBF machine on projected directions. It has scores for the classes with examples only."""
+
     components: Floats
-    machine: LSSVM
-    columns: Floats
-    """`[classes with examples, classes]`"""
-    groups: Indices
+    support: Doubles
+    dual: Doubles
+    intercept: Doubles
+    unseen: Doubles
+    """Each support row's scores with its group left out."""
+    known: Examples
+    """The support rows' examples, with any mirrors last."""
 
-    def _widen(self, scores: NDArray[np.floating]) -> NDArray[np.floating]:
-        return np.asarray(_SHARPNESS * (scores + 3) @ self.columns)
+    @property
+    def _columns(self) -> Floats:
+        """`[classes with examples, classes]`"""
+        return np.eye(len(self.known.classes), dtype=np.float32)[np.unique(self.known.labels)]
 
-    def scores(self, features: Floats) -> NDArray[np.floating]:
-        return self._widen(self.machine.class_scores(directions(features) @ self.components))
+    def _widen(self, scores: Doubles) -> Doubles:
+        return np.asarray(_SHARPNESS * (scores + 3) @ self._columns)
 
-    def held_out(self, examples: Examples) -> NDArray[np.floating]:
-        return self._widen(
-            self.machine.held_out_scores(self.groups)[: len(examples.labelled.labels)]
-        )
+    def scores(self, features: Floats) -> Doubles:
+        rows = (directions(features) @ self.components).astype(np.float64)
+        return self._widen(gram(rows, self.support, "rbf", GAMMA) @ self.dual + self.intercept)
+
+    def held_out(self, examples: Examples) -> Doubles:
+        return self._widen(self.unseen[: len(examples.labelled.labels)])
 
     def graph(self, features: Var) -> Var:
-        reduced = op.matmul(directions_graph(features), floats(self.components))
-        dual = _SHARPNESS * self.machine.dual_coef_ @ self.columns
-        intercept = self._widen(self.machine.intercept_)
-        return rbf_graph(reduced, self.machine.support_vectors_, _GAMMA, dual, intercept)
+        x, support = op.matmul(directions_graph(features), floats(self.components)), self.support
+        near = op.gemm(x, floats(2 * GAMMA * support.T), floats(-GAMMA * (support**2).sum(axis=1)))
+        kernel = op.exp(op.sub(near, op.mul(total(square(x), 1, keep=True), floats(GAMMA))))
+        dual = _SHARPNESS * self.dual @ self._columns
+        return op.gemm(kernel, floats(dual), floats(self._widen(self.intercept)))
 
     def arrays(self) -> "methods.Arrays":
         return {}  # the remembered examples are all that a later fit needs
 
 
 def fit(examples: Examples, parent: Parent | None, seed: int) -> DirectionNamer:
-    return fit_as_given(with_mirrors(examples.labelled), seed)
+    known = with_mirrors(examples.labelled)
+    return fit_projected(known, *projected(known, seed))
+
+
+def fit_projected(known: Examples, components: Floats, rows: Doubles) -> DirectionNamer:
+    cost = COST * row_weights(known.labels, "balanced", None)
+    machine = Machine(gram(rows, rows, "rbf", GAMMA), known.labels, cost)
+    unseen = machine.held_out(known.groups)
+    return DirectionNamer(components, rows, machine.dual, machine.intercept, unseen, known)
 
 
 def with_mirrors(examples: Examples) -> Examples:
@@ -144,12 +155,21 @@ def _telling(moved: Floats, labels: Indices) -> Floats:
     return np.asarray(weights / np.sqrt(np.average(weights**2, weights=spread)), np.float32)
 
 
-def fit_as_given(examples: Examples, seed: int) -> DirectionNamer:
+def projected(examples: Examples, seed: int) -> tuple[Floats, Doubles]:
+    """The components that directions are shortened to, and the examples' rows along them."""
     moved = directions(examples.features)
-    count = min(_COMPONENTS, *moved.shape)
     telling = _telling(moved, examples.labels)
-    axes = randomized_svd(moved * telling, count, n_iter=2, random_state=seed)[2]
-    components = (axes * telling).T
-    machine = LSSVM(_COST, gamma=_GAMMA).fit(moved @ components, examples.labels)
-    columns = np.eye(len(examples.classes), dtype=np.float32)[machine.classes_]
-    return DirectionNamer(components, machine, columns, examples.groups)
+    components = (main_axes(moved * telling, _COMPONENTS, seed) * telling).T
+    return components, (moved @ components).astype(np.float64)
+
+
+def main_axes(rows: Floats, count: int, seed: int) -> Floats:
+    """scikit-learn's `randomized_svd(n_iter=2)[2]`, which is slower to import than to run."""
+    wide = len(rows) < rows.shape[1]
+    tall, count = rows.T if wide else rows, min(count, *rows.shape)
+    sketch = np.random.RandomState(seed).normal(size=(tall.shape[1], count + 10)).astype(np.float32)
+    for _ in range(2):
+        sketch = tall.T @ (tall @ sketch)
+    basis, _ = qr(tall @ sketch, mode="economic")
+    left, _, right = svd(basis.T @ tall, full_matrices=False)
+    return np.asarray((basis @ left).T if wide else right)[:count]

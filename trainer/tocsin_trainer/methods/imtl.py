@@ -1,6 +1,7 @@
 """Incremental model transfer learning: carry an LS-SVM to new conditions and new faults."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -10,17 +11,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tocsin_trainer.methods.imtl_step import Planes, choose, combine, mean_dual, solve_parts
-from tocsin_trainer.methods.lssvm import (
+from tocsin_trainer.methods.kernel import (
     ClassWeight,
     Floats,
     Indices,
     Kernel,
-    KernelClassifier,
     blocks,
     gram,
     per_row,
     row_weights,
 )
+from tocsin_trainer.methods.lssvm import KernelClassifier
 from tocsin_trainer.methods.run_split import RunSplit
 
 _SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)  # a tie goes to the first, which is the paper's
@@ -49,8 +50,7 @@ class _Link(NamedTuple):
     held_out: Floats
 
 
-@dataclass(frozen=True)
-class _Rows:
+class _Rows(NamedTuple):
     kernel: Floats
     labels: NDArray[Any]
     weights: Floats
@@ -190,20 +190,11 @@ class IMTL(KernelClassifier):
             new = list(dict.fromkeys(rows.labels[here & ~np.isin(rows.labels, known)]))
             for added in [new[: count + 1] for count in range(len(new))] or [[]]:
                 classes = np.append(known, np.array(added, rows.labels.dtype))
-                chain.append(self._next(rows, chain, condition, usable, classes))
+                link = partial(self._link, rows, chain, condition, usable, classes)
+                chain.append(self._plain_or_adjusted(link, chain))
         return chain
 
-    def _next(
-        self,
-        rows: _Rows,
-        chain: list[_Link],
-        condition: int,
-        usable: NDArray[np.bool_],
-        classes: NDArray[Any],
-    ) -> _Link:
-        def link(adjusted: bool) -> _Link:
-            return self._link(rows, chain, condition, usable, classes, adjusted)
-
+    def _plain_or_adjusted(self, link: Callable[[bool], _Link], chain: list[_Link]) -> _Link:
         if len(chain) == 1 or self.adjust == "never":
             return link(False)
         if self.adjust == "always":

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from tocsin_trainer.methods.lssvm import Floats, Indices, System
+from tocsin_trainer.methods.kernel import Floats, Indices, System
 
 _ROUNDING = 0.01  # the hinge's corner is rounded over this width, so that it has a gradient
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import BaseCrossValidator
 
-from tocsin_trainer.methods.lssvm import Indices, blocks, per_row
+from tocsin_trainer.methods.kernel import Indices, blocks, per_row
 
 
 class RunSplit(BaseCrossValidator):  # type: ignore[misc]

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from tocsin_trainer.methods.lssvm import Floats, Kernel, blocks, gram, per_row
+from tocsin_trainer.methods.kernel import Floats, Kernel, blocks, gram, per_row
 
 
 class TCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
