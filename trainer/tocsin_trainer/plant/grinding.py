@@ -1,16 +1,12 @@
 """A closed grinding circuit as a mass balance of water, coarse ore and fine ore.
 
-                          water
-                           ▼
-    ore, water ─► mill ─► sump ─► pump ─► hydrocyclone ─► overflow (product)
-                   ▲                           │
-                   └────── returning sand ─────┘
-
 Hold-ups are in m³ and flows in m³/h. The constants put `soft_ore` inside the normal ranges of the
-plant in docs/simulator.md, which also gives the equations.
+plant in docs/simulator.md, which draws the circuit and gives its equations.
 """
 
 import math
+from collections.abc import Iterator
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +34,8 @@ INSTRUMENTS = {
     "RS": Instrument("returning sand", "m³/h", 1.2, 1),
 }
 TAGS = tuple(INSTRUMENTS)
+_NOISE = [each.noise for each in INSTRUMENTS.values()]
+_LEVEL, _WATER, _FINENESS = map(TAGS.index, ("LIT2005", "FIT2004", "AT2001"))
 
 
 class Condition(NamedTuple):
@@ -77,6 +75,7 @@ STEP = 10.0  # seconds: an eighth of the sump's residence time, the shortest in 
 _ANALYSER_CYCLE = 120.0
 _ONSET = 180.0
 _SETTLING = 4 * 3600.0
+_BLOCK = 4096  # steps whose random numbers are drawn at once
 # Unmeasured disturbances: relative standard deviation, and seconds of memory.
 _WANDER = np.array([(0.002, 600), (0.002, 5400), (0.012, 1200), (0.04, 2400), (0.002, 120)])
 
@@ -109,39 +108,49 @@ class Circuit:
     def run(self, rows: int, fault: str | None = None, severity: float = 1) -> NDArray[np.float64]:
         """The next readings, `[rows, TAGS]`. A fault comes and goes over a few minutes."""
         sizes = dict.fromkeys(FAULTS, 0.0) | ({fault: FAULTS[fault] * severity} if fault else {})
+        aim, targets = CONDITIONS[self.condition], list(sizes.values())
         steps = math.ceil(self.period / STEP)
         seconds = self.period / steps
-        kept = np.exp(-seconds / _WANDER[:, 1])
-        kick = _WANDER[:, 0] * np.sqrt(1 - kept**2)
-        noise = np.array([instrument.noise for instrument in INSTRUMENTS.values()])
         readings = np.empty((rows, len(TAGS)))
-        for row in readings:
-            for _ in range(steps):
+        for step, (wander, errors) in enumerate(self._chance(rows * steps, seconds), 1):
+            if self._faults != targets:
                 self._faults = [
                     size + (target - size) * seconds / _ONSET
-                    for size, target in zip(self._faults, sizes.values(), strict=True)
+                    for size, target in zip(self._faults, targets, strict=True)
                 ]
-                draws = self._random.standard_normal(len(kick) + len(TAGS))
-                self._wander = self._wander * kept + kick * draws[: len(kick)]
-                errors = noise * draws[len(kick) :]
-                read = self._step(seconds, (1 + self._wander).tolist(), errors.tolist())
-            row[:] = read
+            true = self._step(aim, seconds, wander, errors)
+            if step % steps == 0:
+                errors[_FINENESS] = 0  # the analyser holds its last result, error included
+                readings[step // steps - 1] = list(map(add, true, errors))
         for column, instrument in zip(readings.T, INSTRUMENTS.values(), strict=True):
             column.round(instrument.decimals, out=column)
         return readings
 
-    def _step(self, seconds: float, wander: list[float], errors: list[float]) -> list[float]:
-        """Advance by Euler's rule. The controllers see the instruments' errors too."""
-        aim, hours = CONDITIONS[self.condition], seconds / 3600
+    def _chance(self, steps: int, seconds: float) -> Iterator[tuple[list[float], list[float]]]:
+        """For each step, the disturbances as factors, and the instruments' errors."""
+        kept = np.exp(-seconds / _WANDER[:, 1])
+        sizes = np.r_[_WANDER[:, 0] * np.sqrt(1 - kept**2), _NOISE]
+        for done in range(0, steps, _BLOCK):
+            draws = sizes * self._random.standard_normal((min(_BLOCK, steps - done), len(sizes)))
+            wander, errors = np.hsplit(draws, [len(kept)])
+            for row in wander:
+                row += self._wander * kept
+                self._wander = row
+            yield from zip((1 + wander).tolist(), errors.tolist(), strict=True)
+
+    def _step(
+        self, aim: Condition, seconds: float, wander: list[float], errors: list[float]
+    ) -> tuple[float, ...]:
+        """Advance by Euler's rule. Returns what flawless instruments would read."""
+        hours = seconds / 3600
         blockage, excess, overload, shut, drift = self._faults
         ore_rate, hardness, mill_supply, pump_health, sump_supply = wander
-        error = dict(zip(TAGS, errors, strict=True))
 
         # The pump holds the sump's level, against the cyclone and a static lift.
         water, coarse, fines = self._sump
         volume = water + coarse + fines
         level, solids = volume / _SUMP_AREA, (coarse + fines) / volume
-        high = level + error["LIT2005"] / 4 - aim.level  # the controller filters its input
+        high = level + errors[_LEVEL] / 4 - aim.level  # the controller filters its input
         self._speed = _clip(self._speed + 0.25 * high * seconds, 150, 420)
         speed = _clip(self._speed + 90 * high, 150, 420)
         bore = 1 - blockage
@@ -149,7 +158,7 @@ class Circuit:
         head = 1.3 * pump_health * (speed / _SPEED) ** 2 - 0.3
         flow = _FLOW * math.sqrt(max(head, 0.01) / resistance)
         pressure = 0.0595 * resistance * (flow / _FLOW) ** 2 * (1 + 1.8 * solids) / 1.594
-        feed = [flow * part / volume for part in self._sump]
+        feed = flow * water / volume, flow * coarse / volume, flow * fines / volume
 
         # The cyclone sorts out most coarse ore, and splits the rest as it splits the water.
         split = 0.8286 * bore**-3.3 * (flow / _FLOW) ** -0.9
@@ -157,16 +166,16 @@ class Circuit:
         missed = 0.0607 * bore * solids / _SOLIDS * (flow / _FLOW) ** -0.2
         sorted_out = (1 - missed) * feed[1]
         carried = 1 - _clip((sand - sorted_out) / (flow - sorted_out), 0.05, 0.95)
-        over = [carried * feed[0], carried * missed * feed[1], carried * feed[2]]
+        over = carried * feed[0], carried * missed * feed[1], carried * feed[2]
 
         self._analysed_age += seconds
         if self._analysed_age >= _ANALYSER_CYCLE:
             self._analysed_age -= _ANALYSER_CYCLE
-            self._analysed = 100 * over[2] / (over[1] + over[2]) - drift + error["AT2001"]
+            self._analysed = 100 * over[2] / (over[1] + over[2]) - drift + errors[_FINENESS]
 
         # A coarse product asks for more sump water, and a flow loop delivers it.
         wanted = aim.sump_water + _clip(2 * (aim.fineness - self._analysed), -5, 5)
-        self._valve += (wanted - self._water - error["FIT2004"]) * seconds / 40
+        self._valve += (wanted - self._water - errors[_WATER]) * seconds / 40
         self._valve = _clip(self._valve, 0, 1.08 * aim.sump_water)
         self._water = self._valve * sump_supply * (1 - shut)
 
@@ -175,16 +184,13 @@ class Circuit:
         ground = self._mill[1] * _BREAKAGE / (aim.hardness * hardness)
         filling = sum(self._mill)
         discharge = 28 * max(filling - 30.5, 0)  # over the mill's lip
-        out = [discharge * part / filling for part in self._mill]
         fresh = mill_water, ore * (1 - _FINES_IN_ORE) - ground, ore * _FINES_IN_ORE + ground
-        added = self._water, 0, 0
-        self._mill = [
-            self._mill[i] + (fresh[i] + feed[i] - over[i] - out[i]) * hours for i in range(3)
-        ]
-        self._sump = [self._sump[i] + (out[i] + added[i] - feed[i]) * hours for i in range(3)]
+        for part, added in enumerate((self._water, 0, 0)):
+            out = discharge * self._mill[part] / filling
+            self._mill[part] += (fresh[part] + feed[part] - over[part] - out) * hours
+            self._sump[part] += (out + added - feed[part]) * hours
 
-        error["AT2001"] = 0  # it holds its last result, error included
-        true = (
+        return (
             speed,
             flow,
             _percent_solids(coarse + fines, water),
@@ -197,4 +203,3 @@ class Circuit:
             self._analysed,
             flow - sum(over),
         )
-        return [value + each for value, each in zip(true, error.values(), strict=True)]
