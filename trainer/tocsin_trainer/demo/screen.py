@@ -82,8 +82,7 @@ class Screen:
     def results(self, results: Sequence[Result]) -> None:
         table = Table("The plant", "SCADA showed", "After", "", box=box.SIMPLE_HEAD, pad_edge=False)
         for each in results:
-            untaught = "not taught yet" if each.shown == UNKNOWN else "misnamed, untaught"
-            verdict = "right" if each.scene.learnt else untaught
+            verdict = "right" if each.scene.learnt else "not taught yet"
             table.add_row(
                 each.scene.title,
                 Text(each.shown, _colour(each.shown)) if each.shown else "no alarm",

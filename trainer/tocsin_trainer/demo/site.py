@@ -121,7 +121,7 @@ class Site:
             return bool(sources) and all(source["connected"] for source in sources)
 
         self._wait(subscribed, "the agent to subscribe")
-        self.page: str = ask(self._config, "status")["page"]
+        self.page: str = ask(self._config.state_dir, "status")["page"]
 
     def send(self, reading: Reading) -> None:
         self.plc.send(reading)
@@ -131,7 +131,7 @@ class Site:
         """Wait until the subscriber has all that the agent has to say up to this row."""
 
         def delivered() -> bool:
-            status: dict[str, Any] = ask(self._config, "status")
+            status: dict[str, Any] = ask(self._config.state_dir, "status")
             judged: bool = status["units"][UNIT]["state"]["time"] >= iso(row)
             return judged and not status["events_waiting"]
 
