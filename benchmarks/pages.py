@@ -1,12 +1,17 @@
-"""What benchmarks share: where their data is, and how their tables reach a docs page."""
+"""What benchmarks share: their `--data`, the command line, and the way to a docs page."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 import polars as pl
+from click.testing import CliRunner
+
+from tocsin_trainer.cli import main
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
+Tables = Iterator[tuple[str, pl.DataFrame]]
 
 data_option = click.option(
     "--data",
@@ -15,6 +20,14 @@ data_option = click.option(
     show_default=True,
     help="The folder that holds the data sets.",
 )
+
+
+def tocsin(*words: object) -> str:
+    """Runs a command in this process, and returns what it printed."""
+    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    if result.exit_code:
+        raise RuntimeError(result.output)
+    return result.stdout
 
 
 def publish(page: Path, name: str, table: pl.DataFrame) -> None:

@@ -1,7 +1,7 @@
 """The paper's tables: how each method names single windows, with no alarm logic around it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -12,14 +12,14 @@ import polars as pl
 from sklearn.metrics import accuracy_score, precision_recall_fscore_support
 
 from benchmarks.breaks.plants import Condition, Plant
+from benchmarks.pages import Tables
+from tocsin_trainer.federated.choices import Choices
 from tocsin_trainer.federated.client import client_app
-from tocsin_trainer.federated.coordinator import Choices, Coordinator
+from tocsin_trainer.federated.coordinator import Coordinator
 from tocsin_trainer.federated.local import LocalGrid
+from tocsin_trainer.federated.sites import study_site
 from tocsin_trainer.history import read_history
 from tocsin_trainer.methods import DEFAULT, UNLABELLED, Examples, Namer, Parent, find
-from tocsin_trainer.model.features import LONGEST_WINDOW
-from tocsin_trainer.training import Settings
-from tocsin_trainer.training.study import study
 
 CLASSIFIERS = ("logistic", "svm", "forest", "autoencoder", "mlp", "cnn", DEFAULT)
 NETWORKS, STRATEGIES, COMPRESSIONS = ("mlp", "cnn"), ("fedavg", "fedprox"), (1.0, 0.1, 0.02)
@@ -43,7 +43,7 @@ class Trial(NamedTuple):
 
 def describe(training: Path, test: Path) -> Windows:
     table = read_history([training]).grid()
-    found = study(table, Settings(condition="site"), window=LONGEST_WINDOW)
+    found = study_site(table, "site")
     later = read_history([test]).grid(table.tags, table.period, table.max_gap)
     chosen = np.zeros(len(later.labels), bool)
     for label in range(len(later.classes)):
@@ -90,7 +90,7 @@ def _fit(method: str, examples: Examples, parent: Parent | None = None) -> tuple
     return find(method)(examples, parent, 0), examples.classes
 
 
-def tables(plant: Plant) -> Iterator[tuple[str, pl.DataFrame]]:
+def tables(plant: Plant) -> Tables:
     def scarce(condition: Condition) -> Windows:
         return describe(condition.few, condition.test)
 

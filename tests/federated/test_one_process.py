@@ -6,8 +6,9 @@ from flwr.app import Error, Message
 from tests.support.sites import alarm_names, saved, site_rows, tocsin
 from tocsin_agent.models.model import load_model
 from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.federated.choices import Choices
 from tocsin_trainer.federated.client import client_app
-from tocsin_trainer.federated.coordinator import Choices, Coordinator
+from tocsin_trainer.federated.coordinator import Coordinator
 from tocsin_trainer.federated.local import LocalGrid
 from tocsin_trainer.federated.messages import TRAIN, Order, Update, opened, sealed
 from tocsin_trainer.history import read_history

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tocsin_trainer.cli.learning import FILE, check_output, learning_options, progress, tell
-from tocsin_trainer.cli.options import data_options, read_data
+from tocsin_trainer.cli.learning import check_output, learning_options, showing_progress, tell
+from tocsin_trainer.cli.options import FILE, data_options, read_data
 from tocsin_trainer.methods import ADAPT_METHODS
 
 if TYPE_CHECKING:
@@ -25,17 +25,19 @@ if TYPE_CHECKING:
 def adapt(
     model: Path, data: tuple[Path, ...], reading: "ReadOptions", out: Path, **chosen: Any
 ) -> None:
-    """Carry a model to a new condition, and teach it new faults. It keeps all that it knew."""
+    """Carry a model to a new condition, and teach it new faults.
+
+    It keeps its conditions and faults. MODEL needs its .memory.npz beside it, unless federated.
+    """
     from tocsin_agent.models.model import load_model
     from tocsin_trainer import training
+    from tocsin_trainer.model.memory import sidecar
 
-    check_output(out, [model], [*data, reading.labels])
+    check_output(out, model, sidecar(model), *data, reading.labels)
     card = load_model(model).card
     history = read_data(data, reading)
     max_gap, classes = reading.max_gap or card.max_gap_ms, [each.name for each in card.classes]
     table = history.grid(card.tags, card.period_ms, max_gap, classes=classes)
-    given = {name: value for name, value in chosen.items() if value is not None}
-    with progress() as show:
-        settings = training.Settings(origin=history.origin, progress=show, **given)
+    with showing_progress(history.origin, chosen) as settings:
         outcome = training.adapt(model, table, out, settings)
     tell(outcome, out)

@@ -1,4 +1,4 @@
-"""`tocsin federate`"""
+"""`tocsin federate`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,23 +9,14 @@ import click
 
 from tocsin_agent.commandline import Duration
 from tocsin_schemas.errors import TocsinError
-from tocsin_trainer.cli.options import (
-    data_options,
-    protect_inputs,
-    read_data,
-    reading_options,
-)
+from tocsin_trainer.cli.learning import check_output, out_option, seed_option
+from tocsin_trainer.cli.options import data_options, read_data, reading_options
+from tocsin_trainer.federated.choices import PROXIMAL_MU, Choices
 
 if TYPE_CHECKING:
     from tocsin_trainer.history import ReadOptions
 
 _say = partial(click.echo, err=True)
-_out = click.option(
-    "--out",
-    required=True,
-    type=click.Path(path_type=Path, dir_okay=False),
-    help="The model file to write.",
-)
 _patience = click.option(
     "--patience",
     type=Duration(),
@@ -33,26 +24,19 @@ _patience = click.option(
     show_default=True,
     help="How long to wait for the other end.",
 )
-_CHOICES: dict[str, tuple[Any, Any, str]] = {
-    "network": (click.Choice(["mlp", "cnn"]), "mlp", "Fully connected, or convolutional."),
-    "strategy": (
-        click.Choice(["fedprox", "fedavg"]),
-        "fedprox",
-        "FedProx keeps each site near the shared weights.",
-    ),
-    "compression": (
-        click.FloatRange(0.01, 1),
-        1.0,
-        "Send at most this share of the bytes in each round.",
-    ),
-    "rounds": (click.IntRange(1, 1000), 15, "How often the sites' weights are averaged."),
-    "epochs": (click.IntRange(1, 1000), 2, "Local epochs in each round."),
-    "seed": (click.IntRange(0, 2**31), 0, "The same data and seed give the same model."),
+_CHOICES: dict[str, tuple[Any, str]] = {
+    "network": (click.Choice(["mlp", "cnn"]), "Fully connected, or convolutional."),
+    "strategy": (click.Choice(PROXIMAL_MU), "FedProx keeps each site near the shared weights."),
+    "compression": (click.FloatRange(0.01, 1), "Send at most this share of each round's bytes."),
+    "rounds": (click.IntRange(1, 1000), "How often the sites' weights are averaged."),
+    "epochs": (click.IntRange(1, 1000), "Local epochs in each round."),
 }
 
 
 def _choices(command: Callable[..., Any]) -> Callable[..., Any]:
-    for name, (kind, default, text) in reversed(_CHOICES.items()):
+    seed_option(command)
+    for name, (kind, text) in reversed(_CHOICES.items()):
+        default = getattr(Choices, name)
         click.option(f"--{name}", type=kind, default=default, show_default=True, help=text)(command)
     return command
 
@@ -76,24 +60,23 @@ def federate() -> None:
 
 @federate.command()
 @click.argument("sites", nargs=-1, required=True, type=click.Path(path_type=Path, exists=True))
-@_out
+@out_option
 @_choices
 @reading_options
 def local(sites: tuple[Path, ...], out: Path, reading: "ReadOptions", **choices: Any) -> None:
-    """Train in one process, from a folder for each site (the default).
+    """Train in one process. This is the default.
 
-    --labels names a file in each site's folder.
+    Each site is a folder or a file. --labels names a file in each site's folder.
     """
     from dataclasses import replace
 
-    from tocsin_trainer.federated.coordinator import Choices
     from tocsin_trainer.federated.local import run_locally
 
     wanted = {site: site / reading.labels for site in sites} if reading.labels else {}
     labels = {site: path for site, path in wanted.items() if path.is_file()}
     for site in wanted.keys() - labels:
         _say(f"Note: {site} has no {reading.labels}.")
-    _check_out(out, *sites)
+    check_output(out, *sites)
     histories = {}
     for site in sites:
         name = site.resolve().name if site.is_dir() else site.stem
@@ -120,22 +103,21 @@ def invite(sites: tuple[str, ...], address: str, out: Path) -> None:
 
 @federate.command()
 @click.argument("keys", type=click.Path(path_type=Path, exists=True, file_okay=False))
-@_out
+@out_option
 @_choices
 @_patience
 def serve(keys: Path, out: Path, patience: int, **choices: Any) -> None:
     """Coordinate the invited sites. KEYS is the folder from `invite`."""
     from tocsin_trainer.federated import invitations, superlink
-    from tocsin_trainer.federated.coordinator import Choices
 
-    _check_out(out, keys)
+    check_output(out, keys)
     federation = invitations.read(keys / invitations.COORDINATOR_FILE, invitations.Federation)
     _report(out, superlink.serve(federation, Choices(**choices), out, patience / 1000, _say))
 
 
 @federate.command()
 @click.argument("invitation", type=click.Path(path_type=Path))
-@_out
+@out_option
 @_patience
 @data_options
 def join(
@@ -144,17 +126,10 @@ def join(
     """Take part as one site, and receive the model."""
     from tocsin_trainer.federated import invitations, supernode
 
-    _check_out(out, invitation, *data, reading.labels)
+    check_output(out, invitation, *data, reading.labels)
     keys = invitations.read(invitation, invitations.Invitation)
     supernode.join(keys, read_data(data, reading), out, patience / 1000, _say)
     click.echo(f"Wrote {out}")
-
-
-def _check_out(out: Path, *inputs: Path | None) -> None:
-    """Before the rounds, which take other people's time too."""
-    protect_inputs([out], inputs)
-    if not out.parent.is_dir():
-        raise TocsinError(f"{out}: there is no folder {out.parent}; create it first")
 
 
 def _report(out: Path, figures: dict[str, Any]) -> None:

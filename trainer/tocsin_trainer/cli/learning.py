@@ -1,64 +1,65 @@
-"""What `tocsin train` and `tocsin adapt` share."""
+"""What the commands that write a model share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tocsin_schemas.errors import TocsinError
-from tocsin_trainer.cli.options import protect_inputs
+from tocsin_trainer.cli.options import FILE, protect_inputs
 
 if TYPE_CHECKING:
-    from tocsin_trainer.training import Outcome
+    from tocsin_trainer.training import Outcome, Settings
 
-FILE = click.Path(dir_okay=False, path_type=Path)
+out_option = click.option("--out", type=FILE, required=True, help="The model to write, as M.onnx.")
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    metavar="N",
+    default=0,
+    help="The same data and seed give the same model.",
+)
 
 
 def learning_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    options = [
-        click.option("--out", type=FILE, required=True, help="The model to write, as M.onnx."),
-        click.option(
-            "--false-alarms",
-            type=click.FloatRange(1e-3, 1e4),
-            metavar="PER_WEEK",
-            help="The most false alarms a week to allow.  [default: 1, or the model's own]",
-        ),
-        click.option("--condition", metavar="NAME", help="Take all rows as this one condition."),
-        click.option(
-            "--seed",
-            type=click.IntRange(0, 2**32 - 1),
-            metavar="N",
-            default=0,
-            help="The same data and seed give the same model.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+    budget = click.option(
+        "--false-alarms",
+        type=click.FloatRange(1e-3, 1e4),
+        metavar="PER_WEEK",
+        help="The most false alarms a week to allow.  [default: 1, or the model's own]",
+    )
+    name = click.option("--condition", metavar="NAME", help="Take all rows as this one condition.")
+    return out_option(budget(name(seed_option(command))))
 
 
-def check_output(out: Path, models: list[Path], inputs: list[Path | None]) -> None:
+def check_output(out: Path, *inputs: Path | None) -> None:
+    """Before the work, which may be long."""
     from tocsin_trainer.model.memory import sidecar
 
     if not out.parent.is_dir():
         raise TocsinError(f"{out}: there is no folder {out.parent}; create it first")
-    protect_inputs([out, sidecar(out)], [*models, *map(sidecar, models), *inputs])
+    protect_inputs([out, sidecar(out)], inputs)
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], object]]:
-    """Shows each step: beside a spinner on a terminal, and as a line anywhere else."""
+def showing_progress(origin: str, chosen: dict[str, Any]) -> Iterator["Settings"]:
+    """Settings that show each step: beside a spinner on a terminal, and as a line anywhere else."""
     from rich.console import Console
     from rich.text import Text
 
+    from tocsin_trainer.training import Settings
+
+    given = {name: value for name, value in chosen.items() if value is not None}
+    settings = partial(Settings, origin=origin, **given)
     console = Console(stderr=True)
     if console.is_terminal:
         with console.status("Starting") as status:
-            yield lambda step: status.update(Text(step))
+            yield settings(progress=lambda step: status.update(Text(step)))
     else:
-        yield lambda step: click.echo(f"{step} ...", err=True)
+        yield settings(progress=lambda step: click.echo(f"{step} ...", err=True))
 
 
 def tell(outcome: "Outcome", out: Path) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tocsin_agent.commandline import Duration
-from tocsin_trainer.cli.learning import check_output, learning_options, progress, tell
+from tocsin_trainer.cli.learning import check_output, learning_options, showing_progress, tell
 from tocsin_trainer.cli.options import data_options, read_data
 from tocsin_trainer.methods import DEFAULT, TRAIN_METHODS
 
@@ -27,17 +27,15 @@ if TYPE_CHECKING:
 @click.option(
     "--warn-ahead",
     type=Duration(),
-    help="Learn to alarm in this much time before each fault, such as 10m.",
+    help="Learn to alarm up to this long before each fault, such as 10m.",
 )
 @data_options
 def train(data: tuple[Path, ...], reading: "ReadOptions", out: Path, **chosen: Any) -> None:
     """Train a first model on history. With no fault labels, it knows only normal."""
     from tocsin_trainer import training
 
-    check_output(out, [], [*data, reading.labels])
+    check_output(out, *data, reading.labels)
     history = read_data(data, reading)
-    given = {name: value for name, value in chosen.items() if value is not None}
-    with progress() as show:
-        settings = training.Settings(origin=history.origin, progress=show, **given)
+    with showing_progress(history.origin, chosen) as settings:
         outcome = training.train(history.grid(), out, settings)
     tell(outcome, out)

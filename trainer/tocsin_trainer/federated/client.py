@@ -16,10 +16,10 @@ from tocsin_trainer.federated.messages import (
     opened,
     sealed,
 )
+from tocsin_trainer.federated.sites import study_site, summary
 from tocsin_trainer.history import History
 from tocsin_trainer.neural.descent import descend, epochs_of
 from tocsin_trainer.neural.network import encode, inputs_of
-from tocsin_trainer.sites import Site
 
 OUT_OF_STEP = Error(0, "this site has restarted, and lacks the shared weights")
 
@@ -40,8 +40,8 @@ class _Learner:
         if plan := order.plan:
             if not self.plan or (plan.tags, plan.classes) != (self.plan.tags, self.plan.classes):
                 table = self.history.grid(plan.tags, classes=plan.classes)
-                self.site = Site(table, self.name)
-                examples = self.site.examples.labelled
+                found = study_site(table, self.name)
+                self.summary, examples = summary(found.memory), found.examples.labelled
                 places = np.array([plan.classes.index(name) for name in examples.classes])
                 self.inputs, self.labels = inputs_of(examples.features), places[examples.labels]
             self.plan, self.layout = plan, plan.first_weights()
@@ -70,7 +70,7 @@ class _Learner:
         features = encode(np, unflatten(self.shared, self.layout), self.inputs).astype(float)
         members = np.eye(len(plan.classes))[self.labels].T
         moments = ArrayRecord([members @ features**power for power in range(3)])
-        normal = ArrayRecord({name: Array(each) for name, each in self.site.summary().items()})
+        normal = ArrayRecord({name: Array(each) for name, each in self.summary.items()})
         return RecordDict({"normal": normal, "moments": moments})
 
 

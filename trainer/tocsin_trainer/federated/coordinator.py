@@ -1,12 +1,10 @@
 """The coordinator's part: agree on a plan, run the rounds, and write the model."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from itertools import compress
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, Message, RecordDict
@@ -15,6 +13,7 @@ from numpy.typing import NDArray
 
 from tocsin_schemas.card import NORMAL
 from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.federated.choices import PROXIMAL_MU, Choices
 from tocsin_trainer.federated.compression import Vector, unflatten
 from tocsin_trainer.federated.messages import (
     DESCRIBE,
@@ -26,46 +25,13 @@ from tocsin_trainer.federated.messages import (
     opened,
     sealed,
 )
+from tocsin_trainer.federated.sites import Shared, Summary
 from tocsin_trainer.federated.strategy import CompressedAverage, Say, answers
 from tocsin_trainer.history.labels import spellings
 from tocsin_trainer.history.sheet import key, listed
 from tocsin_trainer.neural.network import CENTRES, SPREADS, Network
-from tocsin_trainer.sites import write_shared
 
-PROXIMAL_MU = {"fedprox": 0.1, "fedavg": 0.0}
 FAREWELL_SECONDS = 30
-
-Arrays = dict[str, NDArray[Any]]
-
-
-@dataclass(frozen=True)
-class Choices:
-    network: str = "mlp"
-    strategy: str = "fedprox"
-    compression: float = 1.0
-    rounds: int = 15
-    epochs: int = 2
-    seed: int = 0
-
-
-@dataclass(frozen=True)
-class Shared:
-    """What a federation has learned."""
-
-    network: Network
-    classes: list[str]
-    summaries: Sequence[Arrays]
-    figures: dict[str, Any]
-
-    def write(self, out: Path) -> None:
-        write_shared(
-            out,
-            self.summaries,
-            self.network,
-            method=self.figures["network"],
-            classes=self.classes,
-            validation={"federated": self.figures},
-        )
 
 
 @dataclass(frozen=True)
@@ -169,7 +135,7 @@ def _beyond(site: Description, other: Description) -> list[str]:
     return [tag for tag in site.tags if key(tag) not in others]
 
 
-def _read_summary(reply: Message) -> tuple[Arrays, NDArray[np.float64]]:
+def _read_summary(reply: Message) -> tuple[Summary, NDArray[np.float64]]:
     records = reply.content.array_records
     normal = {name: each.numpy() for name, each in records["normal"].items()}
     return normal, np.stack(records["moments"].to_numpy_ndarrays())

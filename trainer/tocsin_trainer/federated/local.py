@@ -10,8 +10,9 @@ from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
 from tocsin_schemas.errors import TocsinError
+from tocsin_trainer.federated.choices import Choices
 from tocsin_trainer.federated.client import client_app
-from tocsin_trainer.federated.coordinator import Choices, Coordinator
+from tocsin_trainer.federated.coordinator import Coordinator
 from tocsin_trainer.federated.strategy import Say
 from tocsin_trainer.history import History
 

@@ -22,7 +22,8 @@ from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
 
 from tocsin_schemas.errors import TocsinError
-from tocsin_trainer.federated.coordinator import Choices, Coordinator
+from tocsin_trainer.federated.choices import Choices
+from tocsin_trainer.federated.coordinator import Coordinator
 from tocsin_trainer.federated.invitations import LOOPBACK, Federation
 from tocsin_trainer.federated.messages import Farewell
 from tocsin_trainer.federated.processes import SECRET_HEADER, Flower, beating, flower

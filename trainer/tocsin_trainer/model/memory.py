@@ -26,6 +26,7 @@ from tocsin_trainer.model.tensors import Floats, Indices
 MEMORY_VERSION = 1
 MEMORY_KEY = "tocsin.memory"
 """Where a model that holds no rows carries its memory, in the ONNX metadata."""
+_MOST_SPANS = 200
 
 
 class KnownCondition(Struct, frozen=True):
@@ -65,6 +66,7 @@ class Memory(Struct, frozen=True, kw_only=True):
     warn_ahead: int = 0
     false_alarms: float
     trained_on: tuple[tuple[int, int], ...]
+    """The first and last time of each span of history."""
     conditions: tuple[KnownCondition, ...]
     faults: tuple[KnownFault, ...]
     envelopes: Envelopes
@@ -84,6 +86,18 @@ class Memory(Struct, frozen=True, kw_only=True):
     @property
     def window(self) -> int:
         return self.conditions[0].normal.window
+
+
+def merge_spans(spans: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    """Joins those that overlap, and if there are very many, those with the shortest gaps."""
+    firsts, lasts = np.array(sorted(spans)).T
+    lasts = np.maximum.accumulate(lasts)
+    gaps = firsts[1:] - lasts[:-1]
+    cuts = np.sort(np.argsort(-gaps, kind="stable")[: _MOST_SPANS - 1])
+    cuts = cuts[gaps[cuts] > 0]
+    return tuple(
+        zip(firsts[np.r_[0, cuts + 1]].tolist(), lasts[np.r_[cuts, -1]].tolist(), strict=True)
+    )
 
 
 class _Versioned(Struct):

@@ -10,6 +10,7 @@ import polars as pl
 import polars.selectors as cs
 
 from tocsin_agent.core.history import Series
+from tocsin_trainer.history.spacing import distinct_times
 
 _BLOCK = 1024
 
@@ -38,8 +39,7 @@ class Stream:
 
     def __init__(self, tags: Mapping[str, Series]) -> None:
         self._tags = tags
-        clocks = {id(series.times): series.times for series in tags.values()}
-        self._times = np.unique(np.concatenate(list(clocks.values())))
+        self._times = np.unique(np.concatenate(distinct_times(tags.values())))
 
     def __len__(self) -> int:
         return len(self._times)

@@ -20,10 +20,16 @@ from tocsin_trainer.model.faults import KnownFault, on_delay
 from tocsin_trainer.model.memory import KnownCondition, Memory
 from tocsin_trainer.model.normal import Normal, describe
 from tocsin_trainer.model.profiles import merge_profiles, profile
-from tocsin_trainer.model.recognition import recognise
 from tocsin_trainer.model.tensors import Flags, Floats, Indices
 from tocsin_trainer.training.grades import MOST_CONDITIONS, Grade
-from tocsin_trainer.training.selection import FEWEST_NORMAL_ROWS, joined, robust, stretches, thinned
+from tocsin_trainer.training.selection import (
+    FEWEST_NORMAL_ROWS,
+    joined,
+    likeliest,
+    robust,
+    stretches,
+    thinned,
+)
 from tocsin_trainer.training.settings import Settings
 
 _FITTED_VALUES = 600_000
@@ -112,10 +118,10 @@ def _match(
             if grade.value in each.values or settings.condition == each.name:
                 return index
         return None
-    series, origins = joined(values, stretches(grade.rows, table.rows.starts))
+    series, origins = joined(values, stretches(grade.rows, table))
     at = np.flatnonzero(origins >= 0)
     at = at[:: max(1, len(at) // 300)]
-    index = int(np.bincount(recognise(series[at], parent.normals)).argmax())
+    index = likeliest(series[at], parent.normals)
     nearest = parent.conditions[index]
     if not len(nearest.kept) and len(at) >= FEWEST_NORMAL_ROWS:
         return None  # another site's, of which no rows are here to add to
@@ -135,7 +141,7 @@ def describe_visit(
     visit: Visit, values: Floats, table: Table, window: int, like: Normal | None
 ) -> Described | None:
     """None if there are too few rows, and the known normal must stand."""
-    parts = [each for rows in visit.grades for each in stretches(rows, table.rows.starts)]
+    parts = [each for rows in visit.grades for each in stretches(rows, table)]
     series, origins = joined(values, parts) if parts else (values[:0], np.empty(0, np.intp))
     if visit.known:
         series = np.vstack([visit.known.kept, series])

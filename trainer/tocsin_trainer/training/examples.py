@@ -1,20 +1,24 @@
 """Chooses the windows that a method learns from, and keeps their number bounded."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 
+from tocsin_trainer import history
+from tocsin_trainer.history import Table
 from tocsin_trainer.methods import UNLABELLED, Examples
 from tocsin_trainer.model.memory import Remembered
 from tocsin_trainer.model.normal import Normal
-from tocsin_trainer.model.tensors import Floats, Indices
-from tocsin_trainer.training.selection import Occurrence
+from tocsin_trainer.model.tensors import Flags, Floats, Indices
+from tocsin_trainer.training.selection import Occurrence, joined, likeliest, stretches
 
 MOST_EXAMPLES = 2400
 """A kernel method's time grows with the cube of this, and its model with this."""
 _MOST_OF_ONE, _MOST_UNLABELLED = 300, 1500
 _NORMAL_GROUPS = 6
+
+Placed = list[tuple[Occurrence, int, int]]
+"""Each named occurrence, with its label and its condition."""
 
 
 def _batch(features: Floats, label: int, groups: Indices, condition: int) -> Remembered:
@@ -32,18 +36,18 @@ def normal_examples(held_out: Floats, condition: int) -> Remembered:
     return _batch(held_out[rows], 0, rows * _NORMAL_GROUPS // len(held_out), condition)
 
 
-def unlabelled_examples(series: Floats, normal: Normal, condition: int) -> Remembered:
+def unlabelled_examples(table: Table, values: Floats, normals: list[Normal]) -> list[Remembered]:
+    """All are taken to be in the condition that most of them are in."""
+    if not (parts := stretches(table.labels == history.UNLABELLED, table)):
+        return []
+    series, _ = joined(values, parts)
+    condition = likeliest(series[:: len(series) // 300 + 1], normals)
     rows = _evenly(len(series), _MOST_UNLABELLED)
     groups = rows * _NORMAL_GROUPS // len(series)
-    return _batch(normal.features(series, rows), UNLABELLED, groups, condition)
+    return [_batch(normals[condition].features(series, rows), UNLABELLED, groups, condition)]
 
 
-def fault_examples(
-    values: Floats,
-    found: Sequence[tuple[Occurrence, int, int]],
-    normals: Sequence[Normal],
-) -> list[Remembered]:
-    """`found` has each occurrence with its label and its condition."""
+def fault_examples(values: Floats, found: Placed, normals: list[Normal]) -> list[Remembered]:
     counts = Counter((label, condition) for _, label, condition in found)
     quota = min(_MOST_OF_ONE, 2 * MOST_EXAMPLES // (len(counts) + 1))
     batches = []
@@ -61,7 +65,14 @@ def fault_examples(
 
 
 def gather(remembered: Remembered | None, fresh: list[Remembered]) -> tuple[Remembered, int]:
-    """All examples, thinned to a fair share for each class and condition; and how many are old."""
+    """All examples, thinned to a fair share for each class and condition; and how many are old.
+
+    A condition's fresh examples of normal replace its remembered ones.
+    """
+    if remembered:
+        renewed = [each.conditions[0] for each in fresh if each.labels[0] == 0]
+        stale = (remembered.labels == 0) & np.isin(remembered.conditions, renewed)
+        remembered = without(remembered, stale)
     parts = [remembered, *fresh] if remembered else fresh
     groups, occurrences = [], []
     next_group = next_occurrence = 0
@@ -96,7 +107,7 @@ def _fair_share(labels: Indices, conditions: Indices) -> Indices:
     return np.sort(np.concatenate(shares))
 
 
-def without(examples: Remembered, unwanted: np.ndarray) -> Remembered:
+def without(examples: Remembered, unwanted: Flags) -> Remembered:
     return Remembered(*(getattr(examples, name)[~unwanted] for name in examples.__struct_fields__))
 
 

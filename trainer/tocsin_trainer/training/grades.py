@@ -39,7 +39,7 @@ def by_tag(table: Table, normal: Flags, tag: str, origin: str) -> tuple[list[Gra
     for value in values:
         rows = normal & (selector == value)
         centre, deviation = robust(table.rows.values[rows])
-        for visit in stretches(selector == value, table.rows.starts):
+        for visit in stretches(selector == value, table):
             if visit.start not in table.rows.starts:
                 half = table.rows.values[visit.start : (visit.start + visit.stop) // 2][:500]
                 unsettled = (np.abs(half - centre) > _SETTLED * deviation).any(axis=1)
@@ -56,7 +56,7 @@ def by_likeness(table: Table, normal: Flags) -> list[Grade]:
     values, size = table.rows.values, max(_BLOCK_ROWS, int(normal.sum()) // _MOST_BLOCKS)
     firsts = [
         first
-        for each in stretches(normal, table.rows.starts)
+        for each in stretches(normal, table)
         for first in range(each.start, each.stop - size + 1, size)
     ]
     if len(firsts) < 2 * _LEAST_BLOCKS:

@@ -8,6 +8,8 @@ from scipy.ndimage import uniform_filter1d
 
 from tocsin_trainer.history import UNLABELLED, UNNAMED, Table
 from tocsin_trainer.model.features import LONGEST_WINDOW, SHORTEST_WINDOW
+from tocsin_trainer.model.normal import Normal
+from tocsin_trainer.model.recognition import recognise
 from tocsin_trainer.model.tensors import Flags, Floats, Indices
 
 FEWEST_NORMAL_ROWS = 50
@@ -28,21 +30,16 @@ class Occurrence(NamedTuple):
     run_stop: int
 
 
-def stretches(marked: Flags, starts: Indices) -> list[slice]:
+def stretches(marked: Flags, table: Table) -> list[slice]:
     """The marked rows as slices, none of which crosses the start of a run."""
-    return [each for each in _segments(marked, starts) if marked[each.start]]
-
-
-def _segments(codes: Flags | Indices, starts: Indices) -> list[slice]:
-    bounds = np.union1d(np.flatnonzero(codes[1:] != codes[:-1]) + 1, np.r_[starts, len(codes)])
-    return list(map(slice, bounds.tolist(), bounds[1:].tolist()))
+    return [each for each in table.cut(marked) if marked[each.start]]
 
 
 def occurrences(table: Table) -> list[Occurrence]:
     labels, starts = table.labels, table.rows.starts
     stops = np.r_[starts[1:], len(labels)]
     found: list[Occurrence] = []
-    for rows in _segments(labels.astype(np.intp), starts):
+    for rows in table.cut(labels):
         if (label := labels[rows.start]) > 0 or label == UNNAMED:
             run = np.searchsorted(starts, rows.start, "right") - 1
             context = max(int(starts[run]), found[-1].stop if found else 0)
@@ -105,6 +102,11 @@ def robust(rows: Floats) -> tuple[Floats, Floats]:
     places = np.round(np.outer([0.16, 0.5, 0.84], counts)).astype(np.intp)
     low, centre, high = np.take_along_axis(ordered, places, axis=0)
     return centre, np.where(high > low, (high - low) / 2, np.inf)
+
+
+def likeliest(rows: Floats, normals: list[Normal]) -> int:
+    """The condition that most of these rows are in."""
+    return int(np.bincount(recognise(rows, normals)).argmax())
 
 
 def joined(values: Floats, parts: list[slice]) -> tuple[Floats, Indices]:

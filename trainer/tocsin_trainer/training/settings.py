@@ -8,6 +8,11 @@ from tocsin_schemas.card import Card
 WEEK = 7 * 86_400_000
 
 
+def rows_per_alarm(period: int, false_alarms: float) -> float:
+    """The budget of so many false alarms a week, in rows."""
+    return WEEK / period / false_alarms
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     method: str | None = None

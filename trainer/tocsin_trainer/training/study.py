@@ -6,24 +6,23 @@ import numpy as np
 
 from tocsin_schemas.errors import TocsinError
 from tocsin_trainer import methods
-from tocsin_trainer.history import UNLABELLED, Table
-from tocsin_trainer.methods import Examples
+from tocsin_trainer.history import Table
+from tocsin_trainer.methods import UNLABELLED, Examples
 from tocsin_trainer.model.export import Probes
 from tocsin_trainer.model.faults import KnownFault, signature
 from tocsin_trainer.model.features import STATISTICS, windows
-from tocsin_trainer.model.memory import Memory, Remembered
+from tocsin_trainer.model.memory import Memory, merge_spans
 from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.novelty import fit_envelopes, widened
-from tocsin_trainer.model.recognition import recognise
 from tocsin_trainer.model.tensors import Floats, Indices
 from tocsin_trainer.training import examples as choosing
 from tocsin_trainer.training import grades, selection
 from tocsin_trainer.training.conditions import Described, Visit, calibrate, describe_visit, place
+from tocsin_trainer.training.examples import Placed
 from tocsin_trainer.training.selection import Occurrence
-from tocsin_trainer.training.settings import WEEK, Settings
+from tocsin_trainer.training.settings import Settings, rows_per_alarm
 
 _USUAL_CHANGEOVER_ROWS = 16
-_MOST_STRETCHES = 200
 _PROBES = 60
 
 
@@ -84,18 +83,21 @@ def study(
 
     settings.progress("Describing the faults")
     ordered = list(normals.values())
-    remembered, old = _gather(table, values, parent, described, placed, ordered)
+    fresh = [choosing.normal_examples(each.held_out, index) for index, each in described.items()]
+    fresh += choosing.fault_examples(values, placed, ordered)
+    if parent:
+        fresh += choosing.unlabelled_examples(table, values, ordered)
+    remembered, old = choosing.gather(parent.examples if parent else None, fresh)
     examples = choosing.for_methods(remembered, old, classes, len(table.tags))
     faults = _faults(examples, placed, parent, window)
 
     settings.progress("Setting the alarm limits")
     conditions = dict(enumerate(parent.conditions if parent else ()))
     budget = settings.false_alarms or (parent.false_alarms if parent else 1.0)
-    rows_per_alarm = WEEK / table.period / budget
     false_alarms = {}
     for index, each in described.items():
         conditions[index], false_alarms[index] = calibrate(
-            each, table, faults, examples, rows_per_alarm, settings.seed
+            each, table, faults, examples, rows_per_alarm(table.period, budget), settings.seed
         )
     envelopes = fit_envelopes(examples, remembered.occurrences, ordered)
     # Where only known faults can alarm, an alarm is never `unknown`.
@@ -112,7 +114,7 @@ def study(
         changeover_rows=(changeover or _USUAL_CHANGEOVER_ROWS) if settings.condition_tag else 0,
         warn_ahead=settings.warn_ahead,
         false_alarms=budget,
-        trained_on=_stretches(table, parent),
+        trained_on=merge_spans([*_spans(table), *(parent.trained_on if parent else ())]),
         conditions=tuple(conditions.values()),
         faults=tuple(faults),
         envelopes=envelopes,
@@ -120,10 +122,6 @@ def study(
     )
     probes = _probes(values, placed, list(described.values()), ordered)
     return Study(memory, examples, list(described.values()), false_alarms, probes, notes)
-
-
-Placed = list[tuple[Occurrence, int, int]]
-"""Each named occurrence, with its label and its condition."""
 
 
 def _place_faults(
@@ -139,33 +137,9 @@ def _place_faults(
     for each in found:
         if each.fault:
             rows = values[max(each.context, each.start - 16) : each.start + 1]
-            votes = recognise(rows, [normals[index] for index in candidates])
-            placed.append(
-                (each, classes.index(each.fault), candidates[np.bincount(votes).argmax()])
-            )
+            chosen = selection.likeliest(rows, [normals[index] for index in candidates])
+            placed.append((each, classes.index(each.fault), candidates[chosen]))
     return placed
-
-
-def _gather(
-    table: Table,
-    values: Floats,
-    parent: Memory | None,
-    described: dict[int, Described],
-    placed: Placed,
-    normals: list[Normal],
-) -> tuple[Remembered, int]:
-    fresh = [choosing.normal_examples(each.held_out, index) for index, each in described.items()]
-    fresh += choosing.fault_examples(values, placed, normals)
-    if parent is None:
-        return choosing.gather(None, fresh)
-    if parts := selection.stretches(table.labels == UNLABELLED, table.rows.starts):
-        series, _ = selection.joined(values, parts)
-        index = int(np.bincount(recognise(series[:: len(series) // 300 + 1], normals)).argmax())
-        fresh.append(choosing.unlabelled_examples(series, normals[index], index))
-    old = parent.examples
-    if old is not None:
-        old = choosing.without(old, (old.labels == 0) & np.isin(old.conditions, list(described)))
-    return choosing.gather(old, fresh)
 
 
 def _faults(
@@ -186,22 +160,9 @@ def _faults(
     return faults
 
 
-def _stretches(table: Table, parent: Memory | None) -> tuple[tuple[int, int], ...]:
+def _spans(table: Table) -> list[tuple[int, int]]:
     times = table.rows.times
-    runs = [(int(times[run.start]), int(times[run.stop - 1])) for run in table.rows.runs]
-    return merge_stretches([*runs, *(parent.trained_on if parent else ())])
-
-
-def merge_stretches(stretches: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
-    """Joins those that overlap, and if there are very many, those with the shortest gaps."""
-    firsts, lasts = np.array(sorted(stretches)).T
-    lasts = np.maximum.accumulate(lasts)
-    gaps = firsts[1:] - lasts[:-1]
-    cuts = np.sort(np.argsort(-gaps, kind="stable")[: _MOST_STRETCHES - 1])
-    cuts = cuts[gaps[cuts] > 0]
-    return tuple(
-        zip(firsts[np.r_[0, cuts + 1]].tolist(), lasts[np.r_[cuts, -1]].tolist(), strict=True)
-    )
+    return [(int(times[run.start]), int(times[run.stop - 1])) for run in table.rows.runs]
 
 
 def _probes(

@@ -11,7 +11,7 @@ from tocsin_trainer.model.calibration import fit_detectors
 from tocsin_trainer.model.faults import signature
 from tocsin_trainer.model.features import STATISTICS
 from tocsin_trainer.model.tensors import Flags, Floats, Indices
-from tocsin_trainer.training.settings import WEEK
+from tocsin_trainer.training.settings import rows_per_alarm
 from tocsin_trainer.training.study import Study
 
 _SIGNIFICANT = 0.01
@@ -45,7 +45,7 @@ def warnings(found: Study) -> dict[str, Any]:
     """Learns from the earlier half of the events and warns of the later, then the reverse."""
     features, labels, conditions, occurrences = _faulty(found)
     memory = found.memory
-    rows_per_alarm = WEEK / memory.period / memory.false_alarms
+    budget = rows_per_alarm(memory.period, memory.false_alarms)
     events = warned = 0
     by_chance = 0.0
     early = occurrences <= (np.median(occurrences) if len(occurrences) else 0)
@@ -57,7 +57,7 @@ def warnings(found: Study) -> dict[str, Any]:
         ]
         for each in found.described:
             if (tested := ~learned & (conditions == each.visit.index)).any():
-                fitted = fit_detectors(each.normal, each.held_out, faults, rows_per_alarm)
+                fitted = fit_detectors(each.normal, each.held_out, faults, budget)
                 loud = fitted.abnormality(features[tested]) > detection.THRESHOLD
                 events += len(set(occurrences[tested]))
                 warned += len(set(occurrences[tested][loud]))

@@ -1,0 +1,16 @@
+"""What the user may choose. The command line reads the defaults here, and must start fast."""
+
+from dataclasses import dataclass
+
+PROXIMAL_MU = {"fedprox": 0.1, "fedavg": 0.0}
+"""Each strategy's pull toward the shared weights."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    network: str = "mlp"
+    strategy: str = "fedprox"
+    compression: float = 1.0
+    rounds: int = 15
+    epochs: int = 2
+    seed: int = 0

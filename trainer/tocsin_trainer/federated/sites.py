@@ -1,0 +1,65 @@
+"""A model that several sites share. Each describes its own normal, and only statistics leave it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from tocsin_trainer.history import Table
+from tocsin_trainer.model.export import export
+from tocsin_trainer.model.faults import KnownFault
+from tocsin_trainer.model.features import LONGEST_WINDOW
+from tocsin_trainer.model.memory import Memory, from_arrays, merge_spans, to_arrays
+from tocsin_trainer.model.novelty import merge_envelopes
+from tocsin_trainer.neural.network import Network
+from tocsin_trainer.training.settings import Settings
+from tocsin_trainer.training.study import Study, study
+
+Summary = dict[str, NDArray[Any]]
+
+
+def study_site(table: Table, name: str) -> Study:
+    """A site is one condition, and all sites have the same window."""
+    return study(table, Settings(condition=name, origin=name), window=LONGEST_WINDOW)
+
+
+def summary(memory: Memory) -> Summary:
+    """A site's normal, limits and tag ranges, and each fault's mean and range of features."""
+    conditions = tuple(replace(each, kept=each.kept[:0]) for each in memory.conditions)
+    return to_arrays(replace(memory, conditions=conditions, examples=None))
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What a federation has learned."""
+
+    network: Network
+    classes: list[str]
+    summaries: Sequence[Summary]
+    figures: dict[str, Any]
+
+    def write(self, out: Path) -> None:
+        """Writes a model with a condition for each site. `adapt` needs no file beside it."""
+        sites = [from_arrays(each) for each in self.summaries]
+        faults = [fault for site in sites for fault in site.faults]
+        memory = replace(
+            sites[0],
+            method=self.figures["network"],
+            max_gap=max(site.max_gap for site in sites),
+            trained_on=merge_spans([each for site in sites for each in site.trained_on]),
+            conditions=tuple(each for site in sites for each in site.conditions),
+            faults=tuple(_merged(faults, name) for name in self.classes[1:]),
+            envelopes=merge_envelopes([(s.classes, s.envelopes) for s in sites], self.classes),
+            namer=self.network.arrays(),
+        )
+        export(out, memory, [self.network], validation={"federated": self.figures})
+
+
+def _merged(faults: Sequence[KnownFault], name: str) -> KnownFault:
+    own = [each for each in faults if each.name == name]
+    signature = np.mean([each.signature for each in own], axis=0)
+    return replace(max(own, key=lambda each: each.duration), signature=signature)
