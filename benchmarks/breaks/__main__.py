@@ -1,17 +1,13 @@
 """`python -m benchmarks.breaks` rewrites the tables of docs/paper-machine.md."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-import polars as pl
 from threadpoolctl import threadpool_limits
 
 from benchmarks.breaks import alarms, plants, windows
-from benchmarks.pages import DOCS, data_option, publish
-
-Tables = Iterator[tuple[str, pl.DataFrame]]
+from benchmarks.pages import DOCS, Tables, data_option, publish
 
 
 def breaks(data: Path, folder: Path) -> Tables:

@@ -7,17 +7,9 @@ from statistics import fmean
 from typing import Any
 
 import polars as pl
-from click.testing import CliRunner
 
 from benchmarks.breaks.plants import Condition, Plant, frame, machine_table, save
-from tocsin_trainer.cli import main
-
-
-def tocsin(*words: object) -> str:
-    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
-    if result.exit_code:
-        raise RuntimeError(result.output)
-    return result.stdout
+from benchmarks.pages import tocsin
 
 
 def _scores(model: Path, *words: object) -> dict[str, Any]:

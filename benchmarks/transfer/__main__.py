@@ -1,6 +1,6 @@
 """`python -m benchmarks.transfer` rewrites the tables and plots of docs/transfer.md."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -9,11 +9,10 @@ from rich.progress import track
 from scipy.stats import t
 from threadpoolctl import threadpool_limits
 
-from benchmarks.pages import DOCS, publish
+from benchmarks.pages import DOCS, Tables, data_option, publish
 from benchmarks.transfer import experiments, plants, plots, product
 
 EASTMAN, GRINDING = "Tennessee Eastman", "Grinding"
-Tables = Iterator[tuple[str, pl.DataFrame]]
 _STEPS = (
     ("IMTL", "MULTIpLE"),
     ("MULTIpLE + global term", "MULTIpLE"),
@@ -101,13 +100,7 @@ _PARTS = {part.__name__: part for part in (paper, rig, commands)}
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(_PARTS)))
-@click.option(
-    "--data",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    default="../shared/data",
-    show_default=True,
-    help="The folder that holds tep_modes and pronto.",
-)
+@data_option
 def main(parts: tuple[str, ...], data: Path) -> None:
     threadpool_limits(1)  # the matrices are small, and threads only wait on each other
     for part in parts or _PARTS:

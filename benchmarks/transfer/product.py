@@ -1,38 +1,22 @@
 """The same moves through the command line: windows, alarms and all."""
 
-import io
 from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
+from benchmarks.pages import tocsin
 from benchmarks.transfer.plants import Move
 from tocsin_schemas.card import NORMAL
-from tocsin_trainer.cli import main
-
-
-def tocsin(*words: object) -> None:
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        main.main([str(word) for word in words], standalone_mode=False)
 
 
 def commands(move: Move, known: Sequence[str]) -> pl.DataFrame:
     """For each way to get a model, how often its alarms are right in the new condition."""
     source = move.source.filter(pl.col("label").is_in(known).all().over("run"))
     with TemporaryDirectory() as folder:
-        old, early, test, parent, model, states = (
-            Path(folder, name)
-            for name in (
-                "old.parquet",
-                "early.parquet",
-                "test.parquet",
-                "a.onnx",
-                "b.onnx",
-                "s.csv",
-            )
-        )
+        old, early, test = (Path(folder, f"{name}.parquet") for name in ("old", "early", "test"))
+        parent, model, states = (Path(folder, name) for name in ("a.onnx", "b.onnx", "states.csv"))
         source.drop("run").write_parquet(old)
         move.early.drop("run").write_parquet(early)
         move.test.drop("run", "label").write_parquet(test)
