@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from tocsin_schemas.config import Config
 from tocsin_schemas.errors import TocsinError
 
 SOCKET = "control.sock"
@@ -40,9 +39,7 @@ def socket_address(state_dir: Path) -> Iterator[str]:
         os.close(folder)
 
 
-def ask(config: Config | Path, command: str, **arguments: Any) -> Any:
-    """`config` may be just its state directory."""
-    state_dir = config if isinstance(config, Path) else config.state_dir
+def ask(state_dir: Path, command: str, **arguments: Any) -> Any:
     path = state_dir / SOCKET
     try:
         with socket.socket(socket.AF_UNIX) as line:

@@ -16,7 +16,7 @@ from tocsin_schemas.messages import Priority
 
 Rows = Annotated[int, Meta(ge=1)]
 _NAME = re.compile(r"\w[\w .-]{0,63}")
-_STATE_DIR = Path("/var/lib/tocsin")
+STATE_DIR = Path("/var/lib/tocsin")
 
 
 class Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -100,7 +100,7 @@ class Config(Table, frozen=True, kw_only=True):
     """The config of one gateway. Relative paths start at the file."""
 
     name: str
-    state_dir: Path = field(default_factory=lambda: _STATE_DIR)
+    state_dir: Path = field(default_factory=lambda: STATE_DIR)
     heartbeat: Annotated[float, Meta(ge=0.1, le=3600)] = 5
     """Seconds between status messages."""
     scada: Scada
@@ -156,7 +156,7 @@ def state_dir_in(path: Path) -> Path | None:
             return path.absolute().parent / str(tomllib.loads(line[0])["state_dir"])
     except (OSError, ValueError, KeyError, RecursionError):
         return None
-    return _STATE_DIR if "[scada]" in text else None
+    return STATE_DIR if "[scada]" in text else None
 
 
 def _check_entries(tables: dict[str, Any], to_path: Any) -> None:

@@ -211,3 +211,9 @@ def test_a_plant_that_was_stopped_before_a_restart_still_gets_time_to_settle():
     after.resume(before.annunciator.memory)
     phases = [after.framer.frame(1000 * row, [10, 10, 10]).phase.name for row in range(3)]
     assert phases == ["SUPPRESSED", "SUPPRESSED", "WARMING"]
+
+
+def test_samples_never_lie_unread_for_as_long_as_their_row_waits():
+    settings = config.Unit(model="toy.onnx", source="plc", address="{tag}", lateness=0.1)
+    hasty = Lane("mill", settings, lane().batch, {"plc": Supply(False)}, 0)
+    assert 0 < hasty.leeway < 0.1 < lane().leeway < lane().card.period

@@ -16,7 +16,7 @@ from paho.mqtt.properties import Properties, VariableByteIntegers
 from tests.mqtt.rig import T, Tap
 from tests.mqtt.test_formats import CASES, tap_for
 from tocsin_agent.mqtt import backlog
-from tocsin_agent.mqtt.framing import Framer, NotMqtt
+from tocsin_agent.mqtt.framing import NotMqtt, Splitter
 from tocsin_agent.sources.mqtt import documents, metrics, presets
 from tocsin_agent.sources.mqtt.samples import Malformed, PastLimit
 from tocsin_agent.sources.mqtt.topics import covers
@@ -52,36 +52,36 @@ def test_framing_agrees_with_paho_however_the_stream_is_cut(version, data):
     sent = data.draw(st.lists(packets(version), max_size=6))
     stream = b"".join(sent)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)))))
-    framer, messages = Framer(version == paho.MQTTv5), []
+    splitter, messages = Splitter(version == paho.MQTTv5), []
     for start, end in zip([0, *cuts], [*cuts, None], strict=True):
-        messages += framer.feed(stream[start:end])
+        messages += splitter.feed(stream[start:end])
     expected = [
         decode_publish(each[0], each[1 + VariableByteIntegers.decode(each[1:])[1] :], version)
         for each in sent
         if each[0] >> 4 == 3
     ]
     assert messages == [(each.topic, each.payload, each.retain) for each in expected]
-    assert framer.packets == b"".join(each for each in sent if each[0] >> 4 != 3)
-    assert framer.replies == b"\x40\x02\x01\x07" * sum(each.qos for each in expected)
+    assert splitter.packets == b"".join(each for each in sent if each[0] >> 4 != 3)
+    assert splitter.replies == b"\x40\x02\x01\x07" * sum(each.qos for each in expected)
 
 
 @given(st.booleans(), st.lists(st.binary() | st.sampled_from([b"0\x00", b"0\x01", b"2\x02\0\0"])))
 def test_framing_invents_no_bytes_from_garbage(has_properties, chunks):
-    framer, size = Framer(has_properties), 0
+    splitter, size = Splitter(has_properties), 0
     with suppress(NotMqtt):
         for chunk in chunks:
-            size += sum(len(topic + payload) for topic, payload, _ in framer.feed(chunk))
-    assert size + len(framer.packets) <= sum(map(len, chunks))
+            size += sum(len(topic + payload) for topic, payload, _ in splitter.feed(chunk))
+    assert size + len(splitter.packets) <= sum(map(len, chunks))
 
 
 @pytest.mark.parametrize("step", [999, 65_536, 10**7])
 def test_an_oversized_message_is_passed_over_without_being_held(step):
     stream = packet(0x30, b"\0\1t" + b"0" * limits.MESSAGE_BYTES) + packet(0x30, b"\0\1t5")
-    framer, messages = Framer(False), []
+    splitter, messages = Splitter(False), []
     for start in range(0, len(stream), step):
-        messages += framer.feed(stream[start : start + step])
-        assert len(framer._rest) < 10
-    assert (messages, framer.oversized) == ([(b"t", b"5", 0)], 1)
+        messages += splitter.feed(stream[start : start + step])
+        assert len(splitter._rest) < 10
+    assert (messages, splitter.oversized) == ([(b"t", b"5", 0)], 1)
 
 
 def test_a_full_backlog_sheds_only_once_that_has_lasted():

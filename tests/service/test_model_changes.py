@@ -101,3 +101,15 @@ def test_a_damaged_stored_model_gives_way_to_the_one_before(rig):
     rig.agent.start()
     assert live(rig) == first
     assert [e["event"] for e in rig.events()] == ["model_changed", "model_refused", "model_changed"]
+
+
+def test_a_damaged_earlier_model_does_not_bar_the_way_back(rig):
+    first, second = live(rig), rig.model("second", delay=3)
+    rig.agent.must("deploy", "mill", second)
+    rig.agent.must("deploy", "mill", rig.model("third", delay=4))
+    rig.agent.kill()
+    (rig.state_dir / f"models/{id_of(second)}.onnx").write_bytes(b"rot")
+    rig.agent.start()
+    assert "damaged" in rig.agent.command("rollback", "mill").output
+    rig.agent.must("rollback", "mill")
+    assert live(rig) == first

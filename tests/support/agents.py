@@ -20,7 +20,7 @@ class Agent:
 
     def __init__(self, config: Path, *, connected=True, prefix=(), **popen):
         self.config, self.log_path = config, config.with_suffix(".log")
-        self._settings, self._connected = load_config(config), connected
+        self._state_dir, self._connected = load_config(config).state_dir, connected
         self._command = [*prefix, sys.executable, "-m", "tocsin_agent", "run", config]
         self._popen = popen
 
@@ -55,7 +55,7 @@ class Agent:
         self.process.wait()
 
     def status(self):
-        return ask(self._settings, "status")
+        return ask(self._state_dir, "status")
 
     def unit(self, name=None):
         units = self.status()["units"]

@@ -8,10 +8,11 @@ from tocsin_agent.commission.probe import Probe
 from tocsin_agent.commission.survey import listening_time
 from tocsin_agent.commission.wording import number, printable, table
 from tocsin_agent.core.batch import Batch
-from tocsin_agent.models.library import live_model_path
+from tocsin_agent.models.library import Library
 from tocsin_agent.models.model import load_model
 from tocsin_agent.publish.scada import prove_link
 from tocsin_agent.service.links import Link, make_lane
+from tocsin_agent.service.store import stored_units
 from tocsin_agent.sources.contract import Binding
 from tocsin_schemas.config import Config
 from tocsin_schemas.errors import TocsinError
@@ -34,7 +35,7 @@ class Check:
         vouching = {name for name, link in self._links.items() if link.source.vouches}
         for name in units:
             try:
-                path = live_model_path(config, name)
+                path = _live_model_path(config, name)
                 batches[path] = batches.get(path) or Batch(load_model(path))
                 lane = make_lane(name, config.units[name], batches[path], self._links)
                 self._probes[name] = Probe(lane, vouching)
@@ -127,6 +128,14 @@ class Check:
     def _tell(self, subject: str, problem: str, otherwise: str = "") -> None:
         self.problems += bool(problem)
         self._say(printable(f"{subject}: {_marked(problem) or otherwise}"))
+
+
+def _live_model_path(config: Config, unit: str) -> Path:
+    """The file that judges a unit: the config's, until another is deployed."""
+    record = stored_units(config.state_dir).get(unit)
+    if record and record.models.deployed:
+        return Library(config.state_dir).path(record.models.live)
+    return config.units[unit].model
 
 
 def _marked(problem: str) -> str:

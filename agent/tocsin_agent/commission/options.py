@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tocsin_schemas.config import load_config
+from tocsin_schemas.config import STATE_DIR, load_config
 from tocsin_schemas.connections import MQTT_KEYS, OPCUA_KEYS, Connection, Source
 from tocsin_schemas.errors import TocsinError
 
 T = TypeVar("T")
-_SERVICE_CONFIGS, _SERVICE_STATE = Path("/etc/tocsin"), Path("/var/lib/tocsin")
+_SERVICE_CONFIGS = Path("/etc/tocsin")
 
 
 def source_keys(urls: Sequence[str], options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
@@ -83,7 +83,7 @@ def checked(keys: Mapping[str, Any], kind: type[T]) -> T:
 def usual_state_dir(config_path: Path) -> Path:
     """The same for `browse` and `init`, so that a server need trust only one certificate."""
     folder = config_path.absolute().parent
-    return _SERVICE_STATE if folder == _SERVICE_CONFIGS else folder / "state"
+    return STATE_DIR if folder == _SERVICE_CONFIGS else folder / "state"
 
 
 def usual_names(model: Path) -> tuple[str, str]:

@@ -22,6 +22,11 @@ class Outputs(NamedTuple):
 
 
 class Judge(Protocol):
+    spent: float
+    """The CPU seconds of all its runs."""
+    seconds: float
+    """The CPU seconds that one window takes."""
+
     @property
     def card(self) -> Card: ...
 

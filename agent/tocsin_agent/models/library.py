@@ -11,17 +11,7 @@ from tocsin_agent.models.files import model_id, read_model_file
 from tocsin_agent.models.heap import give_back_free_memory
 from tocsin_agent.models.model import Model
 from tocsin_agent.models.trial import try_apart
-from tocsin_agent.service.store import FILE, stored_units
-from tocsin_schemas.config import Config
 from tocsin_schemas.errors import TocsinError
-
-
-def live_model_path(config: Config, unit: str) -> Path:
-    """The file that judges a unit: the config's, until another is deployed."""
-    record = stored_units(config.state_dir).get(unit)
-    if record and record.models.deployed:
-        return Library(config.state_dir).path(record.models.live)
-    return config.units[unit].model
 
 
 class Library:
@@ -30,15 +20,10 @@ class Library:
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "models"
         self._loaded: dict[str, Batch] = {}
-        self._models: dict[str, Model] = {}
 
     def spent(self) -> dict[str, float]:
         """The CPU seconds that each loaded model has taken."""
-        return {id: model.spent for id, model in self._models.items()}
-
-    def seconds(self, id: str) -> float:
-        """The CPU seconds that a loaded model takes for one window."""
-        return self._models[id].seconds
+        return {id: batch.model.spent for id, batch in self._loaded.items()}
 
     def path(self, id: str) -> Path:
         return self._folder / f"{id}.onnx"
@@ -49,8 +34,7 @@ class Library:
         if id not in self._loaded:
             if trial and not self.path(id).exists():
                 await try_apart(data, origin)
-            model = self._models[id] = await asyncio.to_thread(Model, data, origin)
-            self._loaded[id] = Batch(model)
+            self._loaded[id] = Batch(await asyncio.to_thread(Model, data, origin))
         return self._loaded[id]
 
     async def store(self, id: str, data: bytes) -> None:
@@ -67,13 +51,10 @@ class Library:
 
     def unload_others(self, running: Collection[str]) -> None:
         for id in self._loaded.keys() - running:
-            del self._loaded[id], self._models[id]
+            del self._loaded[id]
         give_back_free_memory()
 
     def delete_others(self, wanted: Collection[str]) -> None:
-        """But while a damaged state file lies there, one of them may be the deployed model."""
-        if any(self._folder.parent.glob(f"damaged-*-{FILE}")):
-            return
         for path in self._folder.glob("*"):
             if path.suffix in (".onnx", ".part") and path.stem not in wanted:
                 with contextlib.suppress(OSError):  # it only takes up room

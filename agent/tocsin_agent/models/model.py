@@ -43,10 +43,7 @@ class Model:
 
     def __init__(self, data: bytes, origin: str) -> None:
         self.id = model_id(data)
-        self.spent = 0.0
-        """The CPU time of all its runs."""
-        self.seconds = math.inf
-        """The CPU time that one window takes."""
+        self.spent, self.seconds = 0.0, math.inf
         try:
             self.card = _read_card(read_metadata(data))
             self._session = open_session(data)

@@ -17,7 +17,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from tocsin_agent.mqtt.backlog import newest_of_each_topic
 from tocsin_agent.mqtt.dial import dial, explain, tls_context
-from tocsin_agent.mqtt.framing import Framer, Message, NotMqtt
+from tocsin_agent.mqtt.framing import Message, NotMqtt, Splitter
 from tocsin_agent.mqtt.wire import Wire
 from tocsin_schemas.connections import Scada, Source
 from tocsin_schemas.errors import TocsinError
@@ -71,12 +71,12 @@ async def connect(
 class _Client(paho.Client):
     """paho on buffers. It finds a socket's methods here, and is its own socket."""
 
-    def __init__(self, client_id: str, version: str, framer: Framer, wire: Wire) -> None:
+    def __init__(self, client_id: str, version: str, splitter: Splitter, wire: Wire) -> None:
         protocol = paho.MQTTv5 if version == "5" else paho.MQTTv311
         super().__init__(
             CallbackAPIVersion.VERSION2, client_id, protocol=protocol, reconnect_on_failure=False
         )
-        self._packets, self._wire = framer.packets, wire
+        self._packets, self._wire = splitter.packets, wire
         self.max_inflight_messages = 0  # `Connection` keeps the count, by the broker's limit
 
     def _create_socket(self) -> Any:
@@ -106,7 +106,7 @@ class Connection:
     def __init__(self, config: Scada | Source, health: Health, receive: Receiver) -> None:
         self._config, self._health, self._receive = config, health, receive
         self._loop = asyncio.get_running_loop()
-        self._framer = Framer(has_properties=config.protocol == "5")
+        self._splitter = Splitter(has_properties=config.protocol == "5")
         self._waiting: dict[int | None, asyncio.Future[Any]] = {}
         """Answers that are due, by packet identifier. The CONNACK has none."""
         self._ended: asyncio.Future[Exception] = self._loop.create_future()
@@ -123,7 +123,7 @@ class Connection:
             raise TocsinError(f"{config.url}: {explain(error)}") from None
         self._wire = Wire(sock, patience, self._handle, self._fail)
         self._watch(self._wire, 0)
-        client = self._client = _Client(client_id, config.protocol, self._framer, self._wire)
+        client = self._client = _Client(client_id, config.protocol, self._splitter, self._wire)
         client.on_connect = self._on_connect
         client.on_disconnect = self._on_disconnect
         client.on_publish = client.on_subscribe = self._on_answer
@@ -191,20 +191,20 @@ class Connection:
         raise self._ended.result()
 
     def _handle(self, arrival: int, data: bytes, shed: bool) -> None:
-        framer = self._framer
-        messages = framer.feed(data)
-        while framer.packets and not self._ended.done():
+        splitter = self._splitter
+        messages = splitter.feed(data)
+        while splitter.packets and not self._ended.done():
             self._client.loop_read()
-        if framer.replies:
-            self._client.send(bytes(framer.replies))
-            framer.replies.clear()
-        count = len(messages) + framer.oversized
+        if splitter.replies:
+            self._client.send(bytes(splitter.replies))
+            splitter.replies.clear()
+        count = len(messages) + splitter.oversized
         if count:
             if shed:
                 messages = newest_of_each_topic(messages)
             self._health.messages += count
             self._health.refused += count - len(messages)
-            framer.oversized = 0
+            splitter.oversized = 0
             self._receive(messages, arrival)
 
     def _watch(self, wire: Wire, unanswered: int) -> None:

@@ -16,7 +16,7 @@ class NotMqtt(Exception):
     """The stream cannot be followed any further."""
 
 
-class Framer:
+class Splitter:
     def __init__(self, has_properties: bool) -> None:
         self.packets = bytearray()
         """Whole packets other than PUBLISH. The caller empties it."""

@@ -61,7 +61,12 @@ class Changes:
                 return self._give_up(name, f"was withdrawn by {by}")
             if not previous:
                 raise TocsinError(f"{name} has no earlier model to go back to")
-            lane = self._gateway.lane(name, await self._library.open(previous[0]))
+            try:
+                batch = await self._library.open(previous[0])
+            except TocsinError as error:
+                self._save(name, previous=previous[1:])
+                raise self.refuse(name, f"{error}; it has left the history", by) from None
+            lane = self._gateway.lane(name, batch)
             return self.bring_in(name, unit.prime(lane), f"rolled back by {by}", previous[1:])
 
     def bring_in(
@@ -97,7 +102,7 @@ class Changes:
             lane = unit.prime(self._gateway.lane(name, batch))
             self.bring_in(name, lane, "the config's model changed", deployed=False)
 
-    def refuse(self, name: str, error: Exception, by: str) -> TocsinError:
+    def refuse(self, name: str, error: Exception | str, by: str) -> TocsinError:
         self._tell(name, "model_refused", f"{error} (offered by {by})")
         return TocsinError(f"{error}; {name} keeps its model")
 
@@ -116,7 +121,7 @@ class Changes:
             self._untidy = False
             units, store = self._gateway.units.values(), self._gateway.store
             self._library.unload_others({lane.model.id for unit in units for lane in unit.lanes})
-            if not store.error:  # or the disk may still name a model that memory does not
+            if store.knows_every_model():
                 wanted = (record.models.ids() for record in store.units.values())
                 self._library.delete_others(set().union(*wanted))
 
@@ -129,7 +134,7 @@ class Changes:
         if not set(card.tags) & {*live.places, *self._gateway.config.units[name].tags}:
             tags = ", ".join(card.tags[:5])
             raise TocsinError(f"{origin}: none of its tags ({tags}) is one that {name} has")
-        if self._library.seconds(batch.model.id) > card.period / 2:
+        if batch.model.seconds > card.period / 2:
             raise TocsinError(f"{origin}: it is too slow for its period of {card.period:g} s")
 
     def _follow(self, name: str) -> None:

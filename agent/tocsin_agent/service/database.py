@@ -62,6 +62,10 @@ def set_aside(path: Path, error: sqlite3.Error) -> None:
     log.error("%s: %s; it is kept as damaged-%s-%s", path, error, stamp, path.name)
 
 
+def was_set_aside(path: Path) -> bool:
+    return any(path.parent.glob(f"damaged-*-{path.name}"))
+
+
 @contextlib.contextmanager
 def reading(path: Path, version: int) -> Iterator[sqlite3.Connection]:
     """For commands, whether or not the service runs."""

@@ -25,6 +25,8 @@ from tocsin_schemas.times import iso
 log = logging.getLogger(__name__)
 
 _CHORES_EVERY, _RECORD_EVERY = 1_000, 2_000
+_GATHERING_PER_UNIT = 3
+"""Milliseconds. A few units gain nothing by waiting for one another."""
 _urgent = attrgetter("urgent")
 
 
@@ -47,16 +49,24 @@ class Gateway:
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.page_url, self._leeway = "", 0.0
         self._heartbeat = self._next_beat = self._next_chores = self._next_recording = 0
+        self._gathering, self._gather_until = False, 0
 
     def flush(self) -> None:
-        """Sources call this after each batch of samples."""
-        stirred = {
-            name: unit
-            for name, unit in self.units.items()
-            if unit.live.grid.stirred or len(unit.lanes) > 1
-        }
-        if stirred:
-            self.advance(stirred)
+        """Sources call this after each batch of samples.
+
+        Urgent units are judged at once. The others gather, to share fewer calls of their model.
+        """
+        self._gathering = self.clock.now() < self._gather_until
+        if self._gathering:
+            self._advance_stirred(urgent_only=True)
+        else:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Judge every sample that has been read."""
+        patience = min(1000 * self._leeway, _GATHERING_PER_UNIT * len(self.units))
+        self._gather_until = self.clock.now() + int(patience)
+        self._advance_stirred(urgent_only=False)
 
     def leeway(self) -> float:
         """Waking up costs more than the work, so a calm plant's samples are read in fewer turns."""
@@ -72,6 +82,8 @@ class Gateway:
 
     def tick(self) -> None:
         """All that time alone brings about."""
+        if self._gathering:
+            self.flush()
         now = self.clock.now()
         if due := {name: unit for name, unit in self.units.items() if unit.live.grid.due <= now}:
             self.advance(due)
@@ -116,7 +128,7 @@ class Gateway:
             for name, unit in self.units.items()
             if any(source in lane.grid.feeds for lane in unit.lanes)
         }
-        self.flush()
+        self.catch_up()
         for unit in units.values():
             unit.source_changed(source, up)
         self.advance(units)
@@ -156,6 +168,15 @@ class Gateway:
         self.store.add([], self.units)
         self.store.close()
         self.recorder.close()
+
+    def _advance_stirred(self, urgent_only: bool) -> None:
+        stirred = {
+            name: unit
+            for name, unit in self.units.items()
+            if (unit.urgent or not urgent_only) and (unit.live.grid.stirred or len(unit.lanes) > 1)
+        }
+        if stirred:
+            self.advance(stirred)
 
     def _advance(self, units: Mapping[str, Unit], now: int) -> None:
         overloaded, batches = self.load.overloaded, set()

@@ -65,7 +65,7 @@ async def _offer(changes: Changes, name: str, path: Path, mark: tuple[int, int])
         try:
             data = await asyncio.to_thread(read_model_file, path)
         except TocsinError as error:
-            raise changes.refuse(name, TocsinError(_legible(str(error))), _BY) from None
+            raise changes.refuse(name, _legible(str(error)), _BY) from None
         await changes.deploy(name, data, _legible(path.name), False, _BY)
     except TocsinError as error:
         write_atomically(note, f"{error}\n".encode() + signature)

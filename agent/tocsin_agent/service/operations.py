@@ -47,7 +47,7 @@ class Operations:
 
     async def _refuse(self, name: str, reason: str, by: str) -> None:
         """For a file that the command could not even send, so that the audit log has it too."""
-        raise self._changes.refuse(name, TocsinError(reason), by)
+        raise self._changes.refuse(name, reason, by)
 
     async def _shelve(self, name: str, fault: str, duration: int, reason: str, by: str) -> str:
         unit, wall = self._changes.unit(name), wall_time()

@@ -1,10 +1,7 @@
 """Puts a config into force, at the start and at each reload: all of it, or none."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +9,12 @@ from msgspec.structs import replace
 
 from tocsin_agent.clocks import wall_time
 from tocsin_agent.core.annunciator import Annunciator
-from tocsin_agent.core.batch import Batch
 from tocsin_agent.core.unit import Unit
-from tocsin_agent.models.files import read_model_file
 from tocsin_agent.publish.scada import ScadaLink
 from tocsin_agent.service.changes import HISTORY, Changes
 from tocsin_agent.service.gateway import Gateway
-from tocsin_agent.service.links import Link, make_lane
+from tocsin_agent.service.links import Link
+from tocsin_agent.service.plans import Plan, plan_units
 from tocsin_agent.service.store import UnitRecord
 from tocsin_agent.supervisor import supervise
 from tocsin_schemas.card import UNKNOWN
@@ -26,24 +22,6 @@ from tocsin_schemas.config import Config, Rules, load_config
 from tocsin_schemas.errors import TocsinError
 
 log = logging.getLogger(__name__)
-
-
-@dataclass
-class _Plan:
-    """The models that a unit is to run."""
-
-    models: dict[str, Batch] = field(default_factory=dict)
-    """By slot: `live`, `incoming`, `shadow`."""
-    from_config: Batch | None = None
-    losses: list[str] = field(default_factory=list)
-
-    def drop_unfit(self, check: Callable[[Batch], object]) -> None:
-        """A candidate that the config no longer suits must not keep the live model from running."""
-        for slot in self.models.keys() - {"live"}:
-            try:
-                check(self.models[slot])
-            except TocsinError as error:
-                self.losses.append(f"{self.models.pop(slot).model.id} ({slot}): {error}")
 
 
 class Setup:
@@ -69,13 +47,13 @@ class Setup:
             try:
                 links = {name: self._link(name, config) for name in config.sources}
                 scada = self._scada_link(config)
-                plans, broken = await self._plan(config, links)
+                plans, broken = await plan_units(gateway, config, links)
             except TocsinError as error:
                 raise TocsinError(f"{self._path}: {error}") from None
             if scada:
                 await self._replace_scada(scada)
             # Nothing is awaited from here on, so no row falls between the old and the new.
-            gateway.flush()
+            gateway.catch_up()
             retired = [link for name, link in gateway.links.items() if links.get(name) is not link]
             for link in retired:
                 link.stop()
@@ -90,7 +68,7 @@ class Setup:
     async def stop(self) -> None:
         tasks = [link.stop() for link in self._gateway.links.values()]
         await asyncio.gather(*filter(None, tasks), return_exceptions=True)
-        self._gateway.flush()
+        self._gateway.catch_up()
         await self._stop_scada()
 
     def _link(self, name: str, config: Config) -> Link:
@@ -122,59 +100,7 @@ class Setup:
             self._scada_task.cancel()
             await asyncio.wait([self._scada_task])
 
-    async def _plan(
-        self, config: Config, links: dict[str, Link]
-    ) -> tuple[dict[str, _Plan], dict[str, str]]:
-        """At the start, a unit that cannot run must not keep the others from running."""
-        gateway, plans, broken = self._gateway, {}, {}
-        files: dict[Path, Batch] = {}
-        for name, unit in config.units.items():
-            try:
-                plan = await self._stored_models(name)
-                record = gateway.store.units.get(name, UnitRecord())
-                if not (record.models.deployed and "live" in plan.models):
-                    if unit.model not in files:
-                        files[unit.model] = await self._first_model(unit.model)
-                    plan.from_config = files[unit.model]
-                    if name not in gateway.units:
-                        plan.models["live"] = plan.from_config
-                if name not in gateway.units:
-                    plan.drop_unfit(partial(make_lane, name, unit, links=links))
-                for batch in filter(None, {*plan.models.values(), plan.from_config}):
-                    make_lane(name, unit, batch, links)
-                plans[name] = plan
-            except TocsinError as error:
-                broken[name] = str(error)
-                starting = not gateway.units or name in gateway.broken
-                if not starting or len(broken) == len(config.units):
-                    raise TocsinError(f"[units.{name}]: {error}") from None
-        return plans, broken
-
-    async def _stored_models(self, name: str) -> _Plan:
-        plan, slots = _Plan(), self._gateway.store.units.get(name, UnitRecord()).models
-        ids = {"live": slots.live, "incoming": slots.incoming, "shadow": slots.shadow}
-        if not (slots.deployed or name in self._gateway.units):
-            del ids["live"]
-            if not slots.deployed_after:
-                del ids["incoming"]
-        for slot, id in ids.items():
-            for candidate in filter(None, (id, *(slots.previous if slot == "live" else ()))):
-                try:
-                    plan.models[slot] = await self._gateway.library.open(candidate)
-                    break
-                except TocsinError as error:
-                    plan.losses.append(str(error))
-        return plan
-
-    async def _first_model(self, path: Path) -> Batch:
-        library, data = self._gateway.library, await asyncio.to_thread(read_model_file, path)
-        batch = await library.admit(data, str(path), trial=bool(self._gateway.units))
-        if not library.path(batch.model.id).exists():
-            with contextlib.suppress(OSError):  # the copy is only for `rollback`
-                await library.store(batch.model.id, data)
-        return batch
-
-    def _install(self, plans: dict[str, _Plan]) -> None:
+    def _install(self, plans: dict[str, Plan]) -> None:
         gateway = self._gateway
         for name in sorted(gateway.store.units.keys() - gateway.config.units.keys()):
             self._retire(name)
@@ -214,7 +140,7 @@ class Setup:
             # The link takes off the broker only the topics that it knows of.
             gateway.scada.show(name, annunciator.describe(""))
 
-    def _unit(self, name: str, plan: _Plan) -> Unit:
+    def _unit(self, name: str, plan: Plan) -> Unit:
         lane = partial(self._gateway.lane, name)
         if (unit := self._gateway.units.get(name)) is not None:
             unit.renew(lambda old: lane(old.batch))
@@ -229,7 +155,7 @@ class Setup:
         self._resume(name, unit, plan)
         return unit
 
-    def _resume(self, name: str, unit: Unit, plan: _Plan) -> None:
+    def _resume(self, name: str, unit: Unit, plan: Plan) -> None:
         """Take up the stored alarm, and say so if the model is not the one that last ran."""
         record = self._gateway.store.units.setdefault(name, UnitRecord())
         annunciator, slots = unit.annunciator, record.models

@@ -5,7 +5,6 @@ alarm is never raised twice, nor a model changed without a word. While the disk 
 in memory, events are sent from there, and each later `commit` tries again.
 """
 
-import contextlib
 import logging
 import secrets
 import sqlite3
@@ -20,7 +19,14 @@ from msgspec import Struct, field
 
 from tocsin_agent.clocks import wall_time
 from tocsin_agent.core.annunciator import Memory
-from tocsin_agent.service.database import decode, is_damage, open_database, reading, set_aside
+from tocsin_agent.service.database import (
+    decode,
+    is_damage,
+    open_database,
+    reading,
+    set_aside,
+    was_set_aside,
+)
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Event
 
@@ -178,6 +184,10 @@ class Store:
         tallies, self._tallies, self._tallies_changed = self._tallies, {}, True
         return tallies
 
+    def knows_every_model(self) -> bool:
+        """A file that fails, or one set aside as damaged, may name a model that memory does not."""
+        return not (self.error or was_set_aside(self._path))
+
     def commit(self) -> None:
         if self._damage:
             self._begin_again(self._damage)
@@ -205,7 +215,7 @@ class Store:
         self.waiting, self._tallies_changed, self._damage = len(self._unsaved), True, None
         self._changed.update(self.units)
         self._database.close()
-        with contextlib.suppress(sqlite3.Error, OSError):  # then each commit fails, and says so
+        with suppress(sqlite3.Error, OSError):  # then each commit fails, and says so
             set_aside(self._path, error)
             self._database = open_database(self._path, FORMAT_VERSION, _SETTINGS, _SCHEMA)
 

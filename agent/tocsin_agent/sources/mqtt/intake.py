@@ -59,10 +59,10 @@ class Intake:
                 route = self._route(topic)
             if route:
                 try:
-                    frames = route[0](payload)
-                    if frames and frames[0][0] is None:
+                    moments = route[0](payload)
+                    if moments and moments[0][0] is None:
                         self.untimed = True
-                    route[1].deliver(frames, arrival, retained)
+                    route[1].deliver(moments, arrival, retained)
                 except Malformed as error:
                     if isinstance(error, PastLimit):
                         self._health.refused += 1

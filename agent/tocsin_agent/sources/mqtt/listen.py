@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tocsin_agent.mqtt.connection import connect
 from tocsin_agent.sources.mqtt.intake import Intake
-from tocsin_agent.sources.mqtt.samples import LONGEST_NAME, OWN_VALUE, UNREADABLE, Frame
+from tocsin_agent.sources.mqtt.samples import LONGEST_NAME, OWN_VALUE, UNREADABLE, Moment
 from tocsin_agent.sources.mqtt.topics import check_filter
 from tocsin_schemas.connections import Source
 from tocsin_schemas.errors import TocsinError
@@ -59,8 +59,8 @@ class _Notebook:
         self._heard, self._channel = heard, channel
         self._is_sparkplug = config.format == "sparkplug"
 
-    def deliver(self, frames: list[Frame], arrival: int, retained: int) -> None:
-        for time, names, values in frames:
+    def deliver(self, moments: list[Moment], arrival: int, retained: int) -> None:
+        for time, names, values in moments:
             for name, value in zip(names, values, strict=True):
                 own = name == OWN_VALUE and not self._is_sparkplug
                 address = self._channel if own else f"{self._channel}#{name}"

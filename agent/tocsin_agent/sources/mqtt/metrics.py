@@ -10,8 +10,8 @@ from tocsin_agent.core import quality
 from tocsin_agent.sources.mqtt.samples import (
     IS_GOOD,
     LONGEST_NAME,
-    Frame,
     Malformed,
+    Moment,
     PastLimit,
     by_time,
     number,
@@ -59,26 +59,26 @@ class Catalogue:
         self._last_aliases: list[int] = []
         self._last_names: tuple[str, ...] = ()
         self._latest: dict[str, float] = {}
-        self._last: Frame = None, (), ()
+        self._last: Moment = None, (), ()
         for name, metric in self._named(birth.metrics if birth else ()):
             self.types[name] = metric.datatype
         for metric in birth.metrics if birth else ():
             if metric.HasField("alias") and metric.name and isinstance(metric.name, str):
                 self._aliases[metric.alias] = metric.name
 
-    def read(self, data: bytes) -> tuple[Any, list[Frame]]:
+    def read(self, data: bytes) -> tuple[Any, list[Moment]]:
         """A data message, and its samples."""
         payload = parse(data)
         in_bulk = self._in_bulk(parse(data, Columns), len(payload.metrics))
-        return payload, in_bulk or self.frames(payload)
+        return payload, in_bulk or self.moments(payload)
 
-    def remember(self, frames: list[Frame]) -> list[Frame]:
+    def remember(self, moments: list[Moment]) -> list[Moment]:
         """A metric is sent only when it changes, and a new model may want it before then."""
-        for frame in frames:
-            if frame[1] != self._last[1]:  # else it replaces the last frame whole, at no cost
+        for moment in moments:
+            if moment[1] != self._last[1]:  # else it replaces the last moment whole, at no cost
                 self.latest()
-            self._last = frame
-        return frames
+            self._last = moment
+        return moments
 
     def latest(self) -> dict[str, float]:
         """The value of each metric of the birth."""
@@ -89,7 +89,7 @@ class Catalogue:
                 self._latest[name] = value
         return self._latest
 
-    def frames(self, payload: Any, is_birth: bool = False) -> list[Frame]:
+    def moments(self, payload: Any, is_birth: bool = False) -> list[Moment]:
         """A birth tells what holds now, however long ago each metric changed."""
         sent, times, names, values = payload.timestamp, [], [], []
         for name, metric in self._named(payload.metrics):
@@ -99,7 +99,7 @@ class Catalogue:
                 values.append(value)
         return by_time(times, tuple(names), values)
 
-    def _in_bulk(self, columns: Any, count: int) -> list[Frame] | None:
+    def _in_bulk(self, columns: Any, count: int) -> list[Moment] | None:
         """Read a column at a time, unless some metric lacks what the others have."""
         merged = columns.metrics
         if merged.properties or True in merged.is_null[:] or True in merged.is_historical[:]:

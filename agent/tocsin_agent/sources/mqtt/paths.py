@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from tocsin_agent.sources.mqtt.samples import (
     LONGEST_NAME,
     OWN_VALUE,
-    Frame,
     Malformed,
+    Moment,
     by_time,
     number,
     quality_rule,
@@ -51,29 +51,29 @@ class Walker:
             if path.keys
         ]
 
-    def walk(self, trail: list[Any], frames: list[Frame], key: str = OWN_VALUE) -> bool:
+    def walk(self, trail: list[Any], moments: list[Moment], key: str = OWN_VALUE) -> bool:
         """Add the samples under the last of `trail`, which holds the document and an item per `*`.
 
         `key` is the last that a `*` stood for. Returns whether the document has this layout.
         """
         depth = len(trail) - 1
         if not self._loops:
-            return self._read(trail, (key,), trail, frames)
+            return self._read(trail, (key,), trail, moments)
         node = _follow(trail[-1], self._loops[depth])
         if type(node) not in (dict, list):
             return False
         if depth + 1 < len(self._loops):
             items = node.items() if type(node) is dict else zip(repeat(key), node)
-            return sum(self.walk([*trail, item], frames, name) for name, item in items) > 0
+            return sum(self.walk([*trail, item], moments, name) for name, item in items) > 0
         if type(node) is list:
-            return self._read(trail, (key,) * len(node), node, frames)
+            return self._read(trail, (key,) * len(node), node, moments)
         node = node.copy()
         for name in self._not_values:
             node.pop(name, None)
-        return self._read(trail, tuple(node), list(node.values()), frames)
+        return self._read(trail, tuple(node), list(node.values()), moments)
 
     def _read(
-        self, trail: list[Any], names: tuple[str, ...], items: list[Any], frames: list[Frame]
+        self, trail: list[Any], names: tuple[str, ...], items: list[Any], moments: list[Moment]
     ) -> bool:
         if not items:
             return bool(self._loops[-1])  # an empty batch, as opposed to an empty message
@@ -90,7 +90,7 @@ class Walker:
             times, names, values = _flatten(times, names, values)
         if kinds != _FLOATS:
             values = [value if type(value) is float else number(value) for value in values]
-        frames += by_time(times, names, values, self._unit)
+        moments += by_time(times, names, values, self._unit)
         return bool(names)
 
     def _beside(self, trail: list[Any], items: list[Any], path: _Path) -> list[Any]:

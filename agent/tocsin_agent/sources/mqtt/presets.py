@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tocsin_agent.core import quality
 from tocsin_agent.sources.mqtt.documents import parse
 from tocsin_agent.sources.mqtt.paths import Walker
-from tocsin_agent.sources.mqtt.samples import OWN_NAMES, Decode, Frame, Malformed, number
+from tocsin_agent.sources.mqtt.samples import OWN_NAMES, Decode, Malformed, Moment, number
 from tocsin_agent.sources.mqtt.short_cuts import with_short_cuts
 from tocsin_schemas.connections import Source
 from tocsin_schemas.formats import Layout, TimeUnit
@@ -101,27 +101,27 @@ def text_decoder(config: Source) -> Decode:
     walkers = [Walker(layout, unit, preset.unwrap) for layout in preset.layouts]
     failures = preset.failures and Walker(preset.failures, unit, lambda code: quality.BAD)
 
-    def read(document: Any, frames: list[Frame]) -> None:
+    def read(document: Any, moments: list[Moment]) -> None:
         if type(document) is not dict:
             raise Malformed('it is not a JSON object; a bare value is format = "plain"')
         fits = False
         for walker in walkers:
-            if fits := walker.walk([document], frames):
+            if fits := walker.walk([document], moments):
                 break
         if failures:
-            fits |= failures.walk([document], frames)
+            fits |= failures.walk([document], moments)
         if not fits and not preset.chatter(document):
             raise Malformed("it has no value where the source's `format` expects one")
 
-    def decode(payload: bytes) -> list[Frame]:
-        document, frames = parse(payload), list[Frame]()
+    def decode(payload: bytes) -> list[Moment]:
+        document, moments = parse(payload), list[Moment]()
         for each in document if type(document) is list and document else (document,):
-            read(each, frames)
-        return frames
+            read(each, moments)
+        return moments
 
     return with_short_cuts(decode, preset.layouts[0], unit)
 
 
-def _plain(payload: bytes) -> list[Frame]:
+def _plain(payload: bytes) -> list[Moment]:
     text = payload.decode("utf-8-sig", "replace").strip(' \t\r\n\0"')
     return [(None, OWN_NAMES, (number(text),))]

@@ -1,17 +1,17 @@
-"""From a channel's frames to the units that want them."""
+"""From a channel's moments to the units that want them."""
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, Protocol
 
 from tocsin_agent.sources.contract import Binding, Sink
-from tocsin_agent.sources.mqtt.samples import OWN_NAMES, OWN_VALUE, UNREADABLE, Frame, Malformed
+from tocsin_agent.sources.mqtt.samples import OWN_NAMES, OWN_VALUE, UNREADABLE, Malformed, Moment
 
 _Plan = list[tuple[Sink, tuple[str, ...], Callable[[Sequence[float]], Any]]]
 
 
 class Destination(Protocol):
-    def deliver(self, frames: list[Frame], arrival: int, retained: int) -> None:
+    def deliver(self, moments: list[Moment], arrival: int, retained: int) -> None:
         """Take one message's samples. May raise Malformed, after taking the readable ones."""
 
     def lose(self, marker: float, spared: Iterable[str] = ()) -> None:
@@ -30,16 +30,16 @@ class OwnTopic:
     def __init__(self, bindings: Iterable[Binding], trusts_time: bool) -> None:
         self._bindings, self._trusts_time = tuple(bindings), trusts_time
 
-    def deliver(self, frames: list[Frame], arrival: int, retained: int) -> None:
-        if len(frames) == 1 and not retained:
-            stamp, names, values = frames[0]
+    def deliver(self, moments: list[Moment], arrival: int, retained: int) -> None:
+        if len(moments) == 1 and not retained:
+            stamp, names, values = moments[0]
             if names == OWN_NAMES and (value := values[0]) is not UNREADABLE:
                 time = stamp if stamp is not None and self._trusts_time else arrival
                 for binding in self._bindings:
                     binding.sink.put(binding.tag, time, value)
                 return
-        self._route().deliver(frames, arrival, retained)
-        if frames and OWN_VALUE not in frames[-1][1]:
+        self._route().deliver(moments, arrival, retained)
+        if moments and OWN_VALUE not in moments[-1][1]:
             raise Malformed(f"it has no `{OWN_VALUE}`; the address of a field is topic#field")
 
     def lose(self, marker: float, spared: Iterable[str] = ()) -> None:
@@ -60,9 +60,9 @@ class Route:
         self._names: tuple[str, ...] = ()
         self._plan: _Plan = []
 
-    def deliver(self, frames: list[Frame], arrival: int, retained: int) -> None:
+    def deliver(self, moments: list[Moment], arrival: int, retained: int) -> None:
         readable = True
-        for stamp, names, values in frames:
+        for stamp, names, values in moments:
             if not self._trusts_time:
                 stamp = None
             time = arrival if stamp is None else stamp

@@ -13,9 +13,9 @@ from tocsin_agent.core import quality
 from tocsin_schemas import times
 from tocsin_schemas.formats import Layout, QualityRule, TimeUnit
 
-Frame = tuple[int | None, tuple[str, ...], Sequence[float]]
+Moment = tuple[int | None, tuple[str, ...], Sequence[float]]
 """Samples that share a time, which is None if the message gave none: their names and values."""
-Decode = Callable[[bytes], list[Frame]]
+Decode = Callable[[bytes], list[Moment]]
 
 OWN_VALUE = "value"
 """The name of the sample on a tag's own topic."""
@@ -55,8 +55,8 @@ def number(value: Any) -> float:
 
 def by_time(
     stamps: Sequence[Any], names: tuple[str, ...], values: Sequence[float], unit: TimeUnit = "ms"
-) -> list[Frame]:
-    """Cut samples into frames. There is a timestamp for each, or one for all."""
+) -> list[Moment]:
+    """Cut samples into moments. There is a timestamp for each, or one for all."""
     if not names:
         return []
     if stamps.count(stamps[0]) == len(stamps):

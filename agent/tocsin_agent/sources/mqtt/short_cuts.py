@@ -8,7 +8,7 @@ from tocsin_agent.sources.mqtt.samples import (
     OWN_NAMES,
     OWN_VALUE,
     Decode,
-    Frame,
+    Moment,
     quality_rule,
     timestamp,
 )
@@ -40,7 +40,7 @@ def _single_first(decode: Decode, layout: Layout, keys: dict[str, str], unit: Ti
     )
     typed, is_good = msgspec.json.Decoder(shape).decode, layout.quality and quality_rule(layout)
 
-    def quickly(payload: bytes) -> list[Frame]:
+    def quickly(payload: bytes) -> list[Moment]:
         if len(payload) <= _LONGEST_SINGLE:
             try:
                 single: Any = typed(payload)
@@ -56,7 +56,7 @@ def _single_first(decode: Decode, layout: Layout, keys: dict[str, str], unit: Ti
 def _flat_first(decode: Decode, time: str, unit: TimeUnit) -> Decode:
     """An object of numbers, with their time among them."""
 
-    def quickly(payload: bytes) -> list[Frame]:
+    def quickly(payload: bytes) -> list[Moment]:
         try:
             fields = _decode_flat(payload)
             stamp = fields.pop(time, None)

@@ -13,7 +13,7 @@ from tocsin_agent.clocks import wall_time
 from tocsin_agent.core import quality
 from tocsin_agent.sources.mqtt.metrics import Catalogue, Unborn, parse
 from tocsin_agent.sources.mqtt.routes import Destination, Directory, Route
-from tocsin_agent.sources.mqtt.samples import Decode, Frame, Malformed, PastLimit
+from tocsin_agent.sources.mqtt.samples import Decode, Malformed, Moment, PastLimit
 from tocsin_agent.sources.mqtt.topics import split_address
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.sparkplug import NAMESPACE, REBIRTH, SESSION, DataType, Payload, topic
@@ -94,7 +94,7 @@ class SparkplugDialect:
             self._nodes[key] = _Node(*key)
         return self._nodes[key]
 
-    def _birth(self, key: tuple[str, str], device: str, data: bytes) -> list[Frame]:
+    def _birth(self, key: tuple[str, str], device: str, data: bytes) -> list[Moment]:
         node = self._node(key)
         if not device:
             # Devices are born after their node, perhaps with other aliases.
@@ -111,9 +111,9 @@ class SparkplugDialect:
         catalogue = Catalogue(payload)
         self._declare(node, device, catalogue)
         self._lose(node.channel(device), quality.MISSING, catalogue.types)
-        return catalogue.remember(catalogue.frames(payload, is_birth=True))
+        return catalogue.remember(catalogue.moments(payload, is_birth=True))
 
-    def _data(self, key: tuple[str, str], device: str, data: bytes) -> list[Frame]:
+    def _data(self, key: tuple[str, str], device: str, data: bytes) -> list[Moment]:
         node = self._node(key)
         if device not in node.catalogues:
             self._declare(node, device, Catalogue())
@@ -121,15 +121,15 @@ class SparkplugDialect:
         if not catalogue.types:
             self._ask(node)
         try:
-            payload, frames = catalogue.read(data)
+            payload, moments = catalogue.read(data)
         except Unborn as error:
             self._ask(node)
             advice = "" if self._send else ": restart the node, or set rebirth = true"
             raise Malformed(f"{error}{advice}") from None
         self._count(node, payload)
-        return catalogue.remember(frames)
+        return catalogue.remember(moments)
 
-    def _death(self, key: tuple[str, str], device: str, data: bytes) -> list[Frame]:
+    def _death(self, key: tuple[str, str], device: str, data: bytes) -> list[Moment]:
         node, payload = self._node(key), parse(data)
         if device:
             self._count(node, payload)
@@ -140,7 +140,7 @@ class SparkplugDialect:
             node.session = node.seq = None
         return []
 
-    def _overhear(self, key: tuple[str, str], device: str, data: bytes) -> list[Frame]:
+    def _overhear(self, key: tuple[str, str], device: str, data: bytes) -> list[Moment]:
         """A device that no unit uses only moves its node's sequence on."""
         self._count(self._node(key), parse(data))
         return []

@@ -12,7 +12,7 @@ from tocsin_agent.sources.opcua.delivery import Delivery
 from tocsin_agent.sources.opcua.publishing import Change
 from tocsin_agent.sources.opcua.server import Server
 from tocsin_agent.sources.opcua.session import Session
-from tocsin_agent.sources.opcua.subscription import NAMESPACES_HANDLE, Memory, Subscription, Wish
+from tocsin_agent.sources.opcua.subscription import NAMESPACES_HANDLE, Lessons, Subscription, Wish
 from tocsin_schemas import connections
 from tocsin_schemas.errors import TocsinError
 
@@ -32,7 +32,7 @@ class OpcUaSource:
         self._name, self._outlet = name, outlet
         self._sampling = None if config.sampling is None else 1000 * config.sampling
         self._server = Server(name, config, outlet.state_dir)
-        self._memory = Memory()
+        self._lessons = Lessons()
         self._delivery = Delivery(outlet.health, config.clock == "source")
         self._rebound = asyncio.Event()
         self._wishes: dict[int, Wish] = {}
@@ -54,7 +54,7 @@ class OpcUaSource:
         try:
             async with self._server.session() as session, asyncio.TaskGroup() as tasks:
                 tasks.create_task(session.keep_channel())
-                subscription = await Subscription.create(session, self._memory)
+                subscription = await Subscription.create(session, self._lessons)
                 await self._subscribe(subscription)
                 self._outlet.connected()
                 tasks.create_task(self._receive(session, subscription))

@@ -41,7 +41,7 @@ _EVERY_CHANGE, _POLLED = _Manner(True, 10_000), _Manner(False, 100)
 
 
 @dataclass
-class Memory:
+class Lessons:
     """What earlier sessions learned of a server. It spares a reconnection two calls in three."""
 
     resolver: Resolver = field(default_factory=Resolver)
@@ -69,7 +69,7 @@ class _Item:
 
 
 class Subscription:
-    def __init__(self, session: Session, memory: Memory, id: int, keep_alive: float) -> None:
+    def __init__(self, session: Session, lessons: Lessons, id: int, keep_alive: float) -> None:
         self.id = ua.UInt32(id)
         self.keep_alive = keep_alive
         """The longest that a live server stays silent, in seconds."""
@@ -77,13 +77,13 @@ class Subscription:
         """Handles whose nodes are gone. Not every server resumes an item when its node returns."""
         self.slow: dict[int, str] = {}
         """Handles that the server samples less often than a model needs."""
-        self._session, self._resolver, self._manners = session, memory.resolver, memory.manners
+        self._session, self._resolver, self._manners = session, lessons.resolver, lessons.manners
         self._wishes: Mapping[int, Wish] = {}
         self._namespaces: list[str] = []
         self._items: dict[int, _Item] = {}
 
     @classmethod
-    async def create(cls, session: Session, memory: Memory) -> Self:
+    async def create(cls, session: Session, lessons: Lessons) -> Self:
         create = ua.CreateSubscriptionParameters(**_timing(PUBLISHING_MS))
         granted = (await session.call(ua.CreateSubscriptionRequest(Parameters=create))).Parameters
         id, interval = granted.SubscriptionId, granted.RevisedPublishingInterval
@@ -92,7 +92,7 @@ class Subscription:
             response = await session.call(ua.ModifySubscriptionRequest(Parameters=modify))
             granted = response.Parameters
         keep_alive = granted.RevisedPublishingInterval * granted.RevisedMaxKeepAliveCount / 1000
-        subscription = cls(session, memory, id, keep_alive)
+        subscription = cls(session, lessons, id, keep_alive)
         table = _Item(
             NAMESPACES_HANDLE, Wish("", 0, None), NAMESPACES, _Manner(True, 1), filtered=False
         )

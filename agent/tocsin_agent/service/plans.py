@@ -1,0 +1,89 @@
+"""Finds and loads the models that each unit of a config is to run. It changes no unit."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from tocsin_agent.core.batch import Batch
+from tocsin_agent.models.files import read_model_file
+from tocsin_agent.service.gateway import Gateway
+from tocsin_agent.service.links import Link, make_lane
+from tocsin_agent.service.store import UnitRecord
+from tocsin_schemas.config import Config
+from tocsin_schemas.errors import TocsinError
+
+
+@dataclass
+class Plan:
+    """The models that a unit is to run."""
+
+    models: dict[str, Batch] = field(default_factory=dict)
+    """By slot: `live`, `incoming`, `shadow`."""
+    from_config: Batch | None = None
+    losses: list[str] = field(default_factory=list)
+
+    def drop_unfit(self, check: Callable[[Batch], object]) -> None:
+        """A candidate that the config no longer suits must not keep the live model from running."""
+        for slot in self.models.keys() - {"live"}:
+            try:
+                check(self.models[slot])
+            except TocsinError as error:
+                self.losses.append(f"{self.models.pop(slot).model.id} ({slot}): {error}")
+
+
+async def plan_units(
+    gateway: Gateway, config: Config, links: dict[str, Link]
+) -> tuple[dict[str, Plan], dict[str, str]]:
+    """The plans, and why each other unit cannot run. Only a start goes on without those."""
+    plans, broken = {}, {}
+    files: dict[Path, Batch] = {}
+    for name, unit in config.units.items():
+        try:
+            plan = await _stored_models(gateway, name)
+            record = gateway.store.units.get(name, UnitRecord())
+            if not (record.models.deployed and "live" in plan.models):
+                if unit.model not in files:
+                    files[unit.model] = await _first_model(gateway, unit.model)
+                plan.from_config = files[unit.model]
+                if name not in gateway.units:
+                    plan.models["live"] = plan.from_config
+            if name not in gateway.units:
+                plan.drop_unfit(partial(make_lane, name, unit, links=links))
+            for batch in filter(None, {*plan.models.values(), plan.from_config}):
+                make_lane(name, unit, batch, links)
+            plans[name] = plan
+        except TocsinError as error:
+            broken[name] = str(error)
+            starting = not gateway.units or name in gateway.broken
+            if not starting or len(broken) == len(config.units):
+                raise TocsinError(f"[units.{name}]: {error}") from None
+    return plans, broken
+
+
+async def _stored_models(gateway: Gateway, name: str) -> Plan:
+    plan, slots = Plan(), gateway.store.units.get(name, UnitRecord()).models
+    ids = {"live": slots.live, "incoming": slots.incoming, "shadow": slots.shadow}
+    if not (slots.deployed or name in gateway.units):
+        del ids["live"]
+        if not slots.deployed_after:
+            del ids["incoming"]
+    for slot, id in ids.items():
+        for candidate in filter(None, (id, *(slots.previous if slot == "live" else ()))):
+            try:
+                plan.models[slot] = await gateway.library.open(candidate)
+                break
+            except TocsinError as error:
+                plan.losses.append(str(error))
+    return plan
+
+
+async def _first_model(gateway: Gateway, path: Path) -> Batch:
+    library, data = gateway.library, await asyncio.to_thread(read_model_file, path)
+    batch = await library.admit(data, str(path), trial=bool(gateway.units))
+    if not library.path(batch.model.id).exists():
+        with contextlib.suppress(OSError):  # the copy is only for `rollback`
+            await library.store(batch.model.id, data)
+    return batch
