@@ -56,7 +56,7 @@ def overheads(load: Load, model: Path, data: Path) -> Iterator[str]:
     yield "| --- " * 4 + "|"
     ours, bare = load_model(model), open_session(model.read_bytes())
     for size in (1, 16):
-        rows = load.normal[: ours.card.window].astype(np.float32)
+        rows = load.rows[: ours.card.window].astype(np.float32)
         feed = {"window": np.tile(rows, (size, 1, 1)), "condition": np.full(size, -1)}
         jobs = (lambda f=feed: ours.run(*f.values())), (lambda f=feed: bare.run(None, f))
         yield _line(f"A model call, batch of {size}", *best_of(500, *jobs))

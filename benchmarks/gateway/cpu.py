@@ -87,16 +87,19 @@ def against_peers(base: Load, model: Path, seconds: int) -> Iterator[str]:
         "| Tocsin / script | Tocsin / Node-RED | MiB: Tocsin, script, Node-RED | Values lost |"
     )
     yield "| --- " * 9 + "|"
-    for title, kind, spacing in (
-        ("MQTT single values, evenly spaced", "single", "even"),
-        ("The same, all units' tags shuffled", "single", "shuffled"),
-        ("MQTT single values, in bursts", "single", "burst"),
-        ("MQTT batches of a row", "batch", "even"),
-        ("MQTT batches, in bursts", "batch", "burst"),
-        ("Sparkplug B", "sparkplug", "even"),
-        ("OPC UA", "opcua", "even"),
+    for title, kind, manner in (
+        ("MQTT single values", "single", {}),
+        ("… shuffled", "single", {"spacing": "shuffled"}),
+        ("… in bursts", "single", {"spacing": "burst"}),
+        ("… in an upset", "single", {"upset": True}),
+        ("MQTT batches of a row", "batch", {}),
+        ("… in bursts", "batch", {"spacing": "burst"}),
+        ("… in an upset", "batch", {"upset": True}),
+        ("Sparkplug B", "sparkplug", {}),
+        ("OPC UA", "opcua", {}),
+        ("… in an upset", "opcua", {"upset": True}),
     ):
-        load = replace(base, kind=kind, spacing=spacing)
+        load = replace(base, kind=kind, **manner)
         names = ["tocsin", "script", *(["node-red"] if kind in ("single", "batch") else [])]
         costs = [measure(who, load, model, seconds) for who in names]
         ours, peers = costs[0], [*costs[1:], None][:2]
@@ -114,7 +117,7 @@ def against_peers(base: Load, model: Path, seconds: int) -> Iterator[str]:
 
 def scaling(base: Load, model: Path, data: Path, seconds: int) -> Iterator[str]:
     wide = model.with_name("wide.onnx")
-    tags, normal = models.train(data, wide, copies=10)
+    tags, rows = models.train(data, wide, copies=10)
     quick = models.restamp(model, model.with_name("quick.onnx"), period=0.1)
     yield "| MQTT batches | Share of a core | Times the first | MiB | Values lost |"
     yield "| --- " * 5 + "|"
@@ -122,7 +125,7 @@ def scaling(base: Load, model: Path, data: Path, seconds: int) -> Iterator[str]:
     for title, load, its_model in (
         ("100 units of 53 tags, once a second", base, model),
         ("1,000 units", replace(base, units=1000), model),
-        ("530 tags", replace(base, tags=tags, normal=normal), wide),
+        ("530 tags", replace(base, tags=tags, rows=rows), wide),
         ("Ten rows a second", replace(base, period=100), quick),
     ):
         cost = measure("tocsin", load, its_model, seconds)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from datetime import datetime
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,13 @@ import numpy as np
 from benchmarks.gateway import models, receivers
 from benchmarks.gateway.loads import START, Load, MqttSender, compact, packet, play
 from tests.support.brokers import Client, Mosquitto
-from tests.support.models import toy_model
+from tests.support.models import TAGS, toy_model
 from tocsin_schemas.times import epoch_ms
+from tocsin_trainer.plant.opcua import OpcUaPlant
+from tocsin_trainer.plant.stream import Reading
 
-PROBE = '[units.probe]\nmodel = "probe.onnx"\nsource = "plant"\naddress = "probe/row#{tag}"\n'
+_PROBE = '[units.probe]\nmodel = "probe.onnx"\nsource = "{}"\naddress = "{}"\n'
+_PLC = '[sources.plc]\nurl = "{}"\nsecurity = "none"\n'
 _PERIOD = 60_000
 
 
@@ -26,14 +30,15 @@ def latency(load: Load, model: Path, seconds: int) -> Iterator[str]:
     """A further unit, with no delays, is sent rows that each raise or clear its alarm."""
     yield "| | Alarms | Tocsin p50, ms | Tocsin p99 | Relay p50 | Relay p99 | Gap at p99 |"
     yield "| --- " * 7 + "|"
-    for swapping in (False, True):
-        ours, relay, swaps = _run(load, model, 2 * seconds, swapping)
+    for protocol, swapping in product(("MQTT", "OPC UA"), (False, True)):
+        ours, relay, swaps = _run(load, model, 2 * seconds, protocol == "OPC UA", swapping)
         figures = [*np.percentile(ours, [50, 99]), *np.percentile(relay, [50, 99])]
         cells = " | ".join(f"{each:.1f}" for each in (*figures, figures[1] - figures[3]))
-        yield f"| {f'During {swaps} swaps' if swapping else 'Steady'} | {len(ours)} | {cells} |"
+        title = protocol + f", during {swaps} swaps" * swapping
+        yield f"| {title} | {len(ours)} | {cells} |"
 
 
-def _run(load: Load, model: Path, seconds: int, swapping: bool):
+def _run(load: Load, model: Path, seconds: int, over_opcua: bool, swapping: bool):
     sent, heard, swaps = {}, {"tocsin": {}, "relay": {}}, 0
 
     def note(client, userdata, message):
@@ -49,9 +54,11 @@ def _run(load: Load, model: Path, seconds: int, swapping: bool):
             time.sleep(chance.uniform(0.03, 0.07))
             stamp, level = START + len(sent) * _PERIOD, 20 - len(sent) % 2 * 10
             noise = chance.random()
-            row = compact(time=stamp, flow=level + noise, level=10 + noise, pressure=10 + noise)
+            row = {"flow": level + noise, "level": 10 + noise, "pressure": 10 + noise}
             sent[stamp] = time.perf_counter()
-            line.sendall(packet("probe/row", row))
+            line.sendall(packet("probe/row", compact(time=stamp, **row)))
+            if over_opcua:
+                plc.send(Reading(stamp, row))
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -61,7 +68,11 @@ def _run(load: Load, model: Path, seconds: int, swapping: bool):
         broker = stack.enter_context(Mosquitto(folder / "broker"))
         scada = stack.enter_context(Client(broker.url, "tocsin/+/+/events", "relay/out"))
         scada.paho.on_message = note
-        tocsin = receivers.Tocsin(load, model, broker.url, broker.url, folder, PROBE)
+        extra = _PROBE.format("plant", "probe/row#{tag}")
+        if over_opcua:
+            plc = stack.enter_context(OpcUaPlant(TAGS))
+            extra = _PLC.format(plc.url) + _PROBE.format("plc", plc.address)
+        tocsin = receivers.Tocsin(load, model, broker.url, broker.url, folder, extra)
         stack.enter_context(closing(tocsin))
         stack.enter_context(closing(receivers.script("relay", broker.url)))
         sender = MqttSender(load, broker.port)

@@ -16,6 +16,7 @@ from tocsin_trainer.plant.stream import Reading
 
 START = 1_700_000_040_000
 _LEAD_IN = 200
+NORMAL_ROWS, IN_FAULTS = 4800, 10
 ADDRESSES = {
     "single": "plant/UNIT/{tag}",
     "batch": "plant/UNIT#{tag}",
@@ -28,20 +29,24 @@ ADDRESSES = {
 class Load:
     kind: str
     tags: tuple[str, ...]
-    normal: np.ndarray
-    """Rows of normal running. Each unit starts at another place in them."""
+    rows: np.ndarray
+    """Normal running, and after NORMAL_ROWS of it faults. Each unit starts at another place."""
     units: int = 100
     period: int = 1000
     spacing: str = "even"
     """`even`; `shuffled`, which is even with all units' tags mixed; or `burst`, a row at once."""
+    upset: bool = False
+    """Whether IN_FAULTS units are in faults, while another is always one row from an alarm."""
 
     @property
     def names(self) -> list[str]:
         return [f"u{number}" for number in range(self.units)]
 
     def values(self, unit: int, row: int) -> list[float]:
-        start = _LEAD_IN + unit * 37 % (len(self.normal) // 2)
-        return self.normal[(start + row) % len(self.normal)].tolist()
+        start = _LEAD_IN + unit * 37 % (NORMAL_ROWS // 2)
+        if self.upset and 0 < unit <= IN_FAULTS:
+            start = NORMAL_ROWS + unit * (len(self.rows) - NORMAL_ROWS) // (IN_FAULTS + 1)
+        return self.rows[(start + row) % len(self.rows)].tolist()
 
     def stamp(self, row: int) -> int:
         return START + row * self.period

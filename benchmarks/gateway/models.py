@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import polars as pl
 
-from benchmarks.gateway.loads import START
+from benchmarks.gateway.loads import NORMAL_ROWS, START
 from tocsin_schemas.card import CARD_KEY
 
 _BOOKKEEPING = ("run", "fault", "episode", "row")
@@ -40,17 +40,15 @@ def tennessee(data: Path, mode: int, copies: int = 1) -> tuple[pl.DataFrame, pl.
 
 
 def train(data: Path, out: Path, copies: int = 1) -> tuple[tuple[str, ...], np.ndarray]:
-    """Returns the tags, and rows of normal that the model has not seen."""
+    """Returns the tags, and rows that the model has not seen."""
     training, test = tennessee(data, 1, copies)
     if not out.exists():
         training.write_parquet(out.with_suffix(".parquet"))
         tocsin("train", out.with_suffix(".parquet"), "--out", out)
-    normal = test.head(4800).drop("time", "label")
-    assert set(test.head(4800)["label"]) == {"normal"}
+    assert set(test.head(NORMAL_ROWS)["label"]) == {"normal"}
     # As a gateway would write a float32: with no more digits than it has.
-    return tuple(normal.columns), normal.cast(pl.Float32).cast(pl.String).cast(
-        pl.Float64
-    ).to_numpy()
+    rows = test.drop("time", "label").cast(pl.Float32).cast(pl.String).cast(pl.Float64)
+    return tuple(rows.columns), rows.to_numpy()
 
 
 def restamp(model: Path, out: Path, **card) -> Path:

@@ -92,6 +92,8 @@ class Tocsin:
         for name in load.names:
             address = ADDRESSES[load.kind].replace("UNIT", name)
             text += f'[units.{name}]\nmodel = "{model}"\nsource = "plant"\naddress = "{address}"\n'
+        if load.upset:
+            text += "[units.u0.faults.unknown]\non_delay = 1\n"
         (folder / "agent.toml").write_text(text + extra)
         _fill_windows(load, load_model(model).card, folder / "state")
         self.agent = Agent(folder / "agent.toml").start()
