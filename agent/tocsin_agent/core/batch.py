@@ -13,8 +13,8 @@ from tocsin_schemas.errors import TocsinError
 Listener = Callable[[Frame, Outputs | None, int], None]
 """Called after a watch has taken a frame, with the outputs and their index if it was judged."""
 
-_VALUES = 1 << 16
-"""In one call. Larger batches leave the processor's cache, and are no faster."""
+_VALUES = 1 << 17
+"""In one call. The model needs ten times their memory, and larger batches are little faster."""
 
 
 class Batch:

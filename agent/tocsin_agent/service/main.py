@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tocsin_agent.control import SOCKET
-from tocsin_agent.models.heap import use_one_heap
+from tocsin_agent.models.heap import tune_heap
 from tocsin_agent.service.changes import Changes
 from tocsin_agent.service.control_socket import serve_commands
 from tocsin_agent.service.gateway import Gateway
@@ -28,7 +28,7 @@ _TICK = 0.25
 
 def run_service(path: Path, config: Config) -> None:
     start_logging()
-    use_one_heap()
+    tune_heap()
     with _sole_use(config.state_dir):
         asyncio.run(_serve(path, config))
 

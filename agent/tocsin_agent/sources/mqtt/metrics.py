@@ -1,5 +1,6 @@
 """The samples in a Sparkplug B payload."""
 
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -60,11 +61,12 @@ class Catalogue:
         self._last_names: tuple[str, ...] = ()
         self._latest: dict[str, float] = {}
         self._last: Moment = None, (), ()
+        # Like devices have the same names, and there can be hundreds of them.
         for name, metric in self._named(birth.metrics if birth else ()):
-            self.types[name] = metric.datatype
+            self.types[sys.intern(name)] = metric.datatype
         for metric in birth.metrics if birth else ():
             if metric.HasField("alias") and metric.name and isinstance(metric.name, str):
-                self._aliases[metric.alias] = metric.name
+                self._aliases[metric.alias] = sys.intern(metric.name)
 
     def read(self, data: bytes) -> tuple[Any, list[Moment]]:
         """A data message, and its samples."""

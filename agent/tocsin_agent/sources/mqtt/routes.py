@@ -1,12 +1,15 @@
 """From a channel's moments to the units that want them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import Any, Protocol
 
 from tocsin_agent.sources.contract import Binding, Sink
 from tocsin_agent.sources.mqtt.samples import OWN_NAMES, OWN_VALUE, UNREADABLE, Malformed, Moment
 
+Targets = dict[str, tuple[Binding, ...]]
+"""The bindings of one channel, by the name of their sample."""
 _Plan = list[tuple[Sink, tuple[str, ...], Callable[[Sequence[float]], Any]]]
 
 
@@ -23,12 +26,12 @@ Directory = Callable[[str], Destination | None]
 
 
 class OwnTopic:
-    """The bindings of a channel that carries one tag. There can be thousands, so it is slim."""
+    """The route of a channel that carries one tag. There can be thousands, so it is slim."""
 
     __slots__ = ("_bindings", "_trusts_time")
 
-    def __init__(self, bindings: Iterable[Binding], trusts_time: bool) -> None:
-        self._bindings, self._trusts_time = tuple(bindings), trusts_time
+    def __init__(self, bindings: tuple[Binding, ...], trusts_time: bool) -> None:
+        self._bindings, self._trusts_time = bindings, trusts_time
 
     def deliver(self, moments: list[Moment], arrival: int, retained: int) -> None:
         if len(moments) == 1 and not retained:
@@ -46,17 +49,14 @@ class OwnTopic:
         self._route().lose(marker, spared)
 
     def _route(self) -> "Route":
-        return Route(((OWN_VALUE, each) for each in self._bindings), self._trusts_time)
+        return Route({OWN_VALUE: self._bindings}, self._trusts_time)
 
 
 class Route:
-    """The bindings of one channel, by the name of each one's sample."""
+    """Any channel's way to its units."""
 
-    def __init__(self, bindings: Iterable[tuple[str, Binding]], trusts_time: bool = True) -> None:
-        self._targets: dict[str, list[tuple[Sink, str]]] = {}
-        for name, binding in bindings:
-            self._targets.setdefault(name, []).append((binding.sink, binding.tag))
-        self._trusts_time = trusts_time
+    def __init__(self, targets: Targets, trusts_time: bool = True) -> None:
+        self._targets, self._trusts_time = targets, trusts_time
         self._names: tuple[str, ...] = ()
         self._plan: _Plan = []
 
@@ -73,7 +73,7 @@ class Route:
                     sink.put_many(tags, time, pick(values))
                 continue
             for name, value in zip(names, values, strict=True):
-                for sink, tag in self._targets.get(name, ()):
+                for _, tag, sink, _ in self._targets.get(name, ()):
                     if value is UNREADABLE:
                         readable = False
                     elif retained:
@@ -85,14 +85,14 @@ class Route:
 
     def lose(self, marker: float, spared: Iterable[str] = ()) -> None:
         for name in self._targets.keys() - spared:
-            for sink, tag in self._targets[name]:
+            for _, tag, sink, _ in self._targets[name]:
                 sink.lose(tag, marker)
 
     def _make_plan(self, names: tuple[str, ...]) -> _Plan:
         """Messages on a topic mostly repeat their names, so this is worked out once."""
         places: dict[int, tuple[Sink, dict[str, int]]] = {}
         for index, name in enumerate(names):
-            for sink, tag in self._targets.get(name, ()):
+            for _, tag, sink, _ in self._targets.get(name, ()):
                 places.setdefault(id(sink), (sink, {}))[1][tag] = index
         return [(sink, tuple(at), _picker(list(at.values()))) for sink, at in places.values()]
 
@@ -107,3 +107,11 @@ def _picker(indices: list[int]) -> Callable[[Sequence[float]], Any]:
     if indices == list(range(first, first + count)):
         return itemgetter(slice(first, first + count))
     return itemgetter(*indices)
+
+
+def merged(several: Sequence[Targets]) -> Targets:
+    """For a topic that more than one filter matches."""
+    if len(several) == 1:
+        return several[0]
+    names = dict.fromkeys(chain(*several))
+    return {name: tuple(chain(*(each.get(name, ()) for each in several))) for name in names}

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any, NoReturn
@@ -15,7 +16,7 @@ from tocsin_agent.mqtt.framing import Message
 from tocsin_agent.mqtt.wire import SHORT_PAUSE
 from tocsin_agent.sources.contract import Binding, Outlet
 from tocsin_agent.sources.mqtt.intake import Intake
-from tocsin_agent.sources.mqtt.routes import Destination, OwnTopic, Route
+from tocsin_agent.sources.mqtt.routes import Destination, OwnTopic, Route, Targets, merged
 from tocsin_agent.sources.mqtt.samples import OWN_VALUE, UNREADABLE
 from tocsin_agent.sources.mqtt.topics import check_filter, covers
 from tocsin_schemas import connections
@@ -40,7 +41,7 @@ class MqttSource:
         self.vouches = config.format == "sparkplug"
         self._name, self._config, self._outlet = name, config, outlet
         self._intake = Intake(name, config, outlet.health, self._route)
-        self._bound: dict[str, list[tuple[str, Binding]]] = {}
+        self._bound: dict[str, Targets] = {}
         self._fresh: set[str] = set()
         """Channels with a tag that has not yet been offered a retained value or a birth."""
         self._rebound = asyncio.Event()
@@ -50,11 +51,12 @@ class MqttSource:
         self._intake.dialect.locate(address)
 
     def bind(self, bindings: Sequence[Binding]) -> None:
-        known = {_key(binding) for bound in self._bound.values() for _, binding in bound}
+        known = set(map(_key, self._bindings(self._bound)))
         located = [self._intake.dialect.locate(binding.address) for binding in bindings]
         self._bound = {}
         for (channel, name), binding in zip(located, bindings, strict=True):
-            self._bound.setdefault(channel, []).append((name, binding))
+            targets = self._bound.setdefault(channel, {})
+            targets[sys.intern(name)] = (*targets.get(name, ()), binding)
             if _key(binding) not in known:
                 self._fresh.add(channel)
                 value = self._intake.dialect.latest(channel).get(name, UNREADABLE)
@@ -90,13 +92,13 @@ class MqttSource:
         return max(SHORT_PAUSE, self._outlet.leeway())
 
     def _route(self, channel: str) -> Destination | None:
-        bound = [*chain(self._bound.get(channel, ()), *self._wildcards.iter_match(channel))]
-        if not bound:
+        matching = [self._bound.get(channel), *self._wildcards.iter_match(channel)]
+        if not (targets := merged([each for each in matching if each])):
             return None
         # A Sparkplug message may leave out any metric, also one that is called `value`.
-        if not self.vouches and all(name == OWN_VALUE for name, _ in bound):
-            return OwnTopic([binding for _, binding in bound], self._config.clock == "source")
-        return Route(bound, self._config.clock == "source")
+        if not self.vouches and targets.keys() == {OWN_VALUE}:
+            return OwnTopic(targets[OWN_VALUE], self._config.clock == "source")
+        return Route(targets, self._config.clock == "source")
 
     def _filters(self, channels: Iterable[str]) -> set[str]:
         return {
@@ -147,9 +149,12 @@ class MqttSource:
         self._lose(unheard)
 
     def _lose(self, channels: Iterable[str]) -> None:
+        for binding in self._bindings(channels):
+            binding.sink.lose(binding.tag, quality.MISSING)
+
+    def _bindings(self, channels: Iterable[str]) -> Iterator[Binding]:
         for channel in channels:
-            for _, binding in self._bound.get(channel, ()):
-                binding.sink.lose(binding.tag, quality.MISSING)
+            yield from chain(*self._bound.get(channel, {}).values())
 
 
 def _key(binding: Binding) -> tuple[str, str, int]:

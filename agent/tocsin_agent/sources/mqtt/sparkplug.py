@@ -75,7 +75,7 @@ class SparkplugDialect:
         destination = self._directory(_Node(group, name).channel(device))
         if destination is None and device:
             read = self._overhear
-        return partial(read, (group, name), device), destination or Route(())
+        return partial(read, (group, name), device), destination or Route({})
 
     def subscribed(self, channel: str) -> None:
         _, group, _, name, *_ = channel.split("/")

@@ -29,7 +29,7 @@ class Route:
 
     address: str
     period: int
-    targets: Sequence[Target]
+    targets: tuple[Target, ...]
     latest: Change | None = None
 
 
@@ -50,7 +50,7 @@ class Delivery:
             by_address.setdefault(binding.address, []).append(binding)
         self.routes, joined = {}, []
         for address, each in by_address.items():
-            targets = [(binding.sink, binding.tag) for binding in each]
+            targets = tuple((binding.sink, binding.tag) for binding in each)
             route = Route(address, min(binding.period for binding in each), targets)
             handle, old = before.get(address) or (next(self._handles), None)
             self.routes[handle] = route
@@ -96,7 +96,7 @@ class Delivery:
                         _hand_over(run_sink, run_time, tags, values)
                         run_sink, run_time, tags, values = sink, time, [], []
                     tags.append(tag)
-                    values.append(value + 0.0)
+                    values.append(float(value))
             else:
                 _hand_over(run_sink, run_time, tags, values)
                 run_sink = None
