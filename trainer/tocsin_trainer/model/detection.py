@@ -96,9 +96,9 @@ def detection_graph(
         [each[np.arange(count) % len(each)] for each in parts]
         for parts in zip(*((d.taps, d.weights, d.offsets) for d in detectors), strict=True)
     )
-    tapped = op.clip(
-        op.gather(sized, ints(taps), axis=1), floats(-_LOUDEST_TAP), floats(_LOUDEST_TAP)
-    )
+    # Picking whole rows of the transpose is quicker than picking columns.
+    tapped = op.transpose(op.gather(op.transpose(sized), ints(taps)), perm=[3, 0, 1, 2])
+    tapped = op.clip(tapped, floats(-_LOUDEST_TAP), floats(_LOUDEST_TAP))
     outputs = total(op.mul(tapped, floats(weights)), 3)
     matched = largest(op.sub(outputs, floats(offsets)), 2)
     column = op.unsqueeze(condition, ints([1]))

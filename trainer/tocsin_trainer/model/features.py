@@ -37,6 +37,8 @@ from tocsin_trainer.model.tensors import (
 
 LAGS = 2
 LONGEST_WINDOW, SHORTEST_WINDOW = 128, 32
+_BLOCK = 16
+"""Every window is a whole number of these rows."""
 ROW, BRIEF, SHORT, LONG, WHOLE = range(5)
 MEANS = {
     "step": (ROW,),
@@ -53,7 +55,8 @@ ENERGIES = {
 STATISTICS = [(name, span) for name, spans in (MEANS | ENERGIES).items() for span in spans]
 MEAN_COUNT = sum(map(len, MEANS.values()))
 
-_SWELL_ROWS, _SWELL_STRIDE = 8, 4
+_SWELL_STRIDE = 4
+_SWELL_ROWS = 2 * _SWELL_STRIDE
 _CALM, _LOUD, _CALM_SWELLS = 1.3, 3.5, 3
 _GLITCH, _MOST_GLITCHES = 5.0, 3
 _ENERGY_FLOOR = 0.3
@@ -193,12 +196,8 @@ def _sums(
         step, residual = op.mul(step, has_step), op.mul(residual, has_residual)
     residual_energy = square(residual)
 
-    position = np.arange(rows)
     firsts = np.arange(0, rows - _SWELL_ROWS + 1, _SWELL_STRIDE)
-    offsets = position - firsts[:, None]
-    smoother = floats(((offsets >= 0) & (offsets < _SWELL_ROWS)) / _SWELL_ROWS)
-    swell_energy = square(op.matmul(smoother, residual))
-    local_energy = op.matmul(smoother, residual_energy)
+    swell_energy, local_energy = square(_smoothed(residual, rows)), _smoothed(residual_energy, rows)
     start = _after_recovery(swell_energy, local_energy, signals.loudness, firsts)
     if since is not None:
         start = op.max([start, since])
@@ -209,7 +208,7 @@ def _sums(
         weights = inside / np.maximum(inside.sum(axis=1, keepdims=True), 1)
         return op.mul(floats(weights), as_float(op.greater_or_equal(floats(at), start)))
 
-    over_rows, over_swells = averager(position), averager(firsts)
+    over_rows, over_swells = averager(np.arange(rows)), averager(firsts)
     level_mean, level_energy, residual_mean, energy = (
         op.matmul(over_rows, each)
         for each in (levels[0], square(levels[0]), residual, residual_energy)
@@ -222,7 +221,7 @@ def _sums(
             op.matmul(over_rows, each) for each in (seen[0], has_residual, has_step)
         )
     averages = {
-        "step": (op.mul(part(step, -1), part(step_fill, 0, 1)), step_fill),
+        "step": (op.mul(part(step, -1), step_fill), step_fill),
         "level": (level_mean, level_fill),
         "residual": (residual_mean, residual_fill),
         "level spread": (_spread(level_mean, level_energy, level_fill), level_fill),
@@ -231,17 +230,20 @@ def _sums(
         "residual energy": (energy, residual_fill),
         "swell energy": (op.matmul(over_swells, swell_energy), residual_fill),
     }
+    chosen = ints([list(averages).index(name) * (WHOLE + 1) + span for name, span in STATISTICS])
     sums, fills = (
-        op.concat(
-            [
-                op.gather(averages[name][side], ints(chosen), axis=1)
-                for name, chosen in (MEANS | ENERGIES).items()
-            ],
-            axis=1,
-        )
-        for side in range(2)
+        op.gather(op.concat(side, axis=1), chosen, axis=1)
+        for side in zip(*averages.values(), strict=True)
     )
     return Sums(sums, fills, op.concat([part(swell_energy, -1), part(local_energy, -1)], axis=1))
+
+
+def _smoothed(x: Var, rows: int) -> Var:
+    """The mean over each swell. Summing strides a block at a time spares multiplying by zeros."""
+    adder = floats(np.kron(np.eye(_BLOCK // _SWELL_STRIDE), np.ones(_SWELL_STRIDE)) / _SWELL_ROWS)
+    by_block = op.matmul(adder, op.reshape(x, ints([0, rows // _BLOCK, _BLOCK, -1])))
+    strides = op.reshape(by_block, ints([0, rows // _SWELL_STRIDE, -1]))
+    return op.add(part(strides, 0, -1), part(strides, 1))
 
 
 def _spread(mean: Var, energy: Var, fill: Var) -> Var:
