@@ -20,7 +20,7 @@ _READING: dict[str, dict[str, Any]] = {
         "type": FILE,
         "help": "A file of events: start,end,fault. Rows outside them are normal.",
     },
-    "label_column": {"metavar": "NAME", "help": "The column of labels.  [default: label, fault]"},
+    "label_column": {"metavar": "NAME", "help": "The column of labels.  [default: by its name]"},
     "time_column": {"metavar": "NAME", "help": "The column of times, where there are several."},
     "tags": {
         "metavar": "NAMES",
@@ -40,7 +40,7 @@ _READING: dict[str, dict[str, Any]] = {
         "type": click.Choice(["point", "comma"], case_sensitive=False),
         "help": "The decimal mark, where numbers such as 1,234 leave it open.",
     },
-    "encoding": {"metavar": "NAME", "help": "Of files that are not UTF-8, such as cp1250."},
+    "encoding": {"metavar": "NAME", "help": "The code page of older files, such as cp1250."},
     "period": {
         "type": Duration(),
         "help": "Time between rows, such as 10s or 3m. Needed where there are no timestamps.",

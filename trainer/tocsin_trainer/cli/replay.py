@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 @click.option(
     "--early",
     type=Duration(),
-    help="How long before a one-row event an alarm is still a hit.  [default: 5 rows]",
+    help="How long before a one-row event an alarm is still a hit.  "
+    "[default: 5 rows, or the model's --warn-ahead]",
 )
 @data_options
 def replay(

@@ -15,7 +15,7 @@ _SPELLINGS = {
     "point": r"^[-+]?(\d{1,3}(,\d{2,3})*,\d{3}|\d*)(\.\d*)?([eE][-+]?\d+)?$",
     "comma": r"^[-+]?(\d{1,3}(\.\d{3})+|\d*)(,\d*)?([eE][-+]?\d+)?$",
 }
-_WITH_UNIT = r"^(?<number>[-+]?[\d.,]*\d)\s*(?<unit>[%°\p{L}--eE][^\s]{0,9})$"
+_WITH_UNIT = r"^(?<number>[-+]?[\d.,]*\d)\s*(?<unit>[%°\p{Sc}\p{L}--eE][^\s]{0,9})$"
 
 
 class Values(NamedTuple):
@@ -84,8 +84,8 @@ def _may_be_number(word: str) -> bool:
 
 
 def _bare(words: pl.Series) -> pl.Series:
-    """Without grouping spaces, and with any minus as a plain one in front."""
-    words = words.str.normalize("NFKC").str.strip_chars().str.replace(r"^'", "")
+    """Without grouping spaces or a leading currency, and with any minus as a plain one in front."""
+    words = words.str.normalize("NFKC").str.strip_chars().str.replace(r"^'|^(-?)\p{Sc} ?", "$1")
     words = words.str.replace(r"^[−–]", "-").str.replace(r"^\((.*)\)$|^(.*\d)-$", "-$1$2")
     return words.str.replace_all(r"[ '’](\d{3})", "$1")
 

@@ -55,8 +55,8 @@ def is_even(steps: Times) -> bool:
 def infer_max_gap(tags: Iterable[Series], period: int) -> int:
     """The longest silence, of all tags at once, that is still part of a run."""
     usual = max(5 * period, _SHORTEST_GAP)
-    sampled: Times = np.concatenate(distinct_times(tags))
-    steps = np.diff(np.sort(sampled, kind="stable"))
+    sampled = np.sort(np.concatenate(distinct_times(tags)), kind="stable")
+    steps = sampled[1:] - sampled[:-1]
     steps = steps[steps > 0]
     if not len(steps):
         return usual
