@@ -1,6 +1,8 @@
 import math
 from datetime import UTC, datetime
+from itertools import accumulate, chain
 
+import numpy as np
 import pytest
 from asyncua import ua
 from asyncua.client.ua_client import UASocketProtocol
@@ -10,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tocsin_agent.sources.opcua import addresses
+from tocsin_agent.sources.opcua.changes import CHANGE, in_time_order
 from tocsin_agent.sources.opcua.publishing import Publisher, as_change, read_published
 from tocsin_agent.sources.opcua.session import plain_errors
 from tocsin_schemas.errors import TocsinError
@@ -57,7 +60,7 @@ def response(notifications, more=False, available=()):
 
 def comparable(changes):
     return [
-        (handle, "nan" if isinstance(value, float) and math.isnan(value) else value, *rest)
+        (handle, "nan" if math.isnan(value) else float(value), *rest)
         for handle, value, *rest in changes
     ]
 
@@ -76,7 +79,7 @@ def test_the_fast_decoder_reads_what_asyncua_reads(notifications, more, availabl
         for item in getattr(notification, "MonitoredItems", ())
     ]
     ours = read_published(Buffer(data))
-    assert comparable(ours.changes) == comparable(expected)
+    assert comparable(chain(*(each.tolist() for each in ours.changes))) == comparable(expected)
     assert ours.server_time == epoch_ms(theirs.NotificationMessage.PublishTime)
     assert (ours.more, ours.acknowledge) == (more, 7 if notifications else None)
 
@@ -92,7 +95,18 @@ def test_a_damaged_response_is_read_or_refused_and_never_crashes(notification, d
     except TocsinError as error:
         assert "answer" in str(error)
     else:
-        assert all(len(change) == 4 for change in changes)
+        assert all(each.dtype == CHANGE for each in changes)
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 6)), min_size=1, max_size=20))
+def test_ordering_by_time_keeps_each_tag_s_own_order_and_knows_the_time_before(listed):
+    changes = np.array([(handle, n, 0, time) for n, (handle, time) in enumerate(listed)], CHANGE)
+    ordered, before = in_time_order(changes, np.arange(100, 104))
+    for handle in range(4):
+        own = ordered["handle"] == handle
+        assert ordered[own].tolist() == changes[changes["handle"] == handle].tolist()
+        times = accumulate(ordered["time"][own], lambda last, time: time or last)
+        assert before[own].tolist() == [100 + handle, *times][:-1]
 
 
 def test_the_end_of_a_subscription_is_an_error():

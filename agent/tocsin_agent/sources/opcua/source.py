@@ -5,11 +5,13 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from tocsin_agent.clocks import wall_time
 from tocsin_agent.sources.contract import Binding, Outlet
 from tocsin_agent.sources.opcua import addresses
+from tocsin_agent.sources.opcua.changes import Changes
 from tocsin_agent.sources.opcua.delivery import Delivery
-from tocsin_agent.sources.opcua.publishing import Change
 from tocsin_agent.sources.opcua.server import Server
 from tocsin_agent.sources.opcua.session import Session
 from tocsin_agent.sources.opcua.subscription import NAMESPACES_HANDLE, Lessons, Subscription, Wish
@@ -67,15 +69,15 @@ class OpcUaSource:
             self._delivery.forget()
 
     async def _receive(self, session: Session, subscription: Subscription) -> None:
-        cycle: list[Change] = []
-        async for _, more, server_time, changes in session.publications(subscription.id):
+        cycle: list[Changes] = []
+        async for _, more, server_time, changes, lists in session.publications(subscription.id):
             self._responses += 1
-            cycle += changes
-            if cycle and (not more or len(cycle) > CHANGES_PER_CYCLE):
-                for change in cycle:
-                    if change[0] == NAMESPACES_HANDLE and isinstance(change[1], list):
-                        subscription.see_namespaces(change[1])
-                subscription.vanished |= self._delivery.deliver(cycle, server_time, wall_time())
+            if NAMESPACES_HANDLE in lists:
+                subscription.see_namespaces(lists[NAMESPACES_HANDLE])
+            cycle += filter(len, changes)
+            if cycle and (not more or sum(map(len, cycle)) > CHANGES_PER_CYCLE):
+                whole = np.concatenate(cycle) if cycle[1:] else cycle[0]
+                subscription.vanished |= self._delivery.deliver(whole, server_time, wall_time())
                 self._outlet.flush()
                 cycle = []
                 if not more and (leeway := self._outlet.leeway()):
