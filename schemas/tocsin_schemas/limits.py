@@ -16,3 +16,5 @@ OPEN_ROWS = 4_096
 """Rows of one unit that may wait for samples. Past it the oldest close with what they have."""
 MAGNITUDE = 1e18
 """Larger values are a historian's or a PLC's way to say "bad", and never reach a model."""
+MISSING_CODES = (-999, -999.25, -999.9, -9999, -9999.9, -99_999, -999_999)
+"""What loggers write in place of a value, unless the tag goes even half as low by itself."""

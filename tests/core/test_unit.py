@@ -48,6 +48,8 @@ class Plant:
 def test_each_way_of_being_blind_is_named():
     for value, why in (
         (BAD, "bad_quality"),
+        (-9999.0, "out_of_range"),
+        (np.float32(-999.9).item(), "out_of_range"),
         (np.nan, "nan"),
         (np.inf, "infinite"),
         (1e30, "out_of_range"),

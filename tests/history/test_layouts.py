@@ -94,6 +94,10 @@ def test_the_same_samples_in_every_form_read_alike(read, content):
         ("Füllstand m³", "cp1252"),
         ("Débit", "cp1252"),
         ("µS/cm", "cp1252"),
+        ("Strøm", "cp1252"),
+        ("Pâte sèche", "cp1252"),
+        ("Pressão", "cp1252"),
+        ("Tamaño", "cp1252"),
         ("Presión Nm³/h", "cp1252"),
         ("温度", "utf-16-le"),
         ("温度", "utf-16"),
@@ -113,7 +117,8 @@ def test_names_survive_their_encoding(read, name, encoding):
         ("młyn", "cp1250"),
         ("Tlak čerpadla", "cp1250"),
         ("Ток", "cp1251"),
-        ("Strøm", "cp1252"),
+        ("Přívod", "cp1250"),
+        ("Ohřev", "cp1250"),
     ],
 )
 def test_a_code_page_is_never_guessed(read, name, encoding):

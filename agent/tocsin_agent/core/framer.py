@@ -11,10 +11,11 @@ from tocsin_agent.core.inference import RECOGNISE
 from tocsin_agent.core.quality import flaw
 from tocsin_agent.core.window import Window
 from tocsin_schemas import limits
-from tocsin_schemas.card import Card
+from tocsin_schemas.card import Card, TagProfile
 from tocsin_schemas.config import Suppress
 
 NO_FLAWS: dict[str, str] = {}
+_HIGHEST_CODE = max(limits.MISSING_CODES)
 
 
 class Phase(Enum):
@@ -77,10 +78,10 @@ class Framer:
                 self._empty()
                 return Frame(time, Phase.SUPPRESSED)
         flaws = NO_FLAWS
-        if not math.hypot(*values) < limits.MAGNITUDE:
-            tagged = list(zip(self._card.tags, values, strict=True))
-            flaws = {tag: why for tag, value in tagged if (why := flaw(value))}
-            values = [math.nan if tag in flaws else value for tag, value in tagged]
+        if not math.hypot(*values) < limits.MAGNITUDE or min(values) <= _HIGHEST_CODE:
+            tagged = list(zip(self._card.tags, values, self._card.profiles, strict=True))
+            flaws = {tag: why for tag, value, usual in tagged if (why := _flaw(value, usual))}
+            values = [math.nan if tag in flaws else value for tag, value, _ in tagged]
         row = self._pack(*values)
         fresh, self._previous = row != self._previous, row
         condition = RECOGNISE if self._selector is None else self._select(values[self._selector])
@@ -164,6 +165,11 @@ class Framer:
     def _empty(self) -> None:
         self.window.clear()
         self.good_rows, self._previous = 0, b""
+
+
+def _flaw(value: float, usual: TagProfile) -> str | None:
+    coded = value < 2 * min(usual.low, 0) and _rounded(value) in limits.MISSING_CODES
+    return "out_of_range" if coded else flaw(value)
 
 
 def _rounded(value: float) -> float:

@@ -8,8 +8,12 @@ from json import detect_encoding
 from tocsin_schemas.errors import TocsinError
 
 _CODE_PAGES = ("cp1252", "cp1250", "cp1251", "gbk", "big5", "cp932", "cp949")
-_DOUBTFUL = re.compile(r"[^\0-\x7f\xa0°º±µ²³·×€–—‘’“”ßàáâäåçéëíîóôöúüÄÅÉÖÜ]|[º³][a-z]|(?<![mMt])³")
-"""What cp1252 shows where another code page has a common letter: its ø is cp1250's ř."""
+_WESTERN = re.compile(
+    r"""(?i)(?:[\0-\x7f\xa0°±²·×€–—‘’“”]|(?-i:[µßàáâäåçéëíîóôöúüÄÅÉÖÜ])|(?:º|(?<=[mt])³)(?-i:(?![a-z]))
+    |ã(?=o)|õ(?=e)|ñ(?=[aeiou])|(?<![aeouy])[èø](?![aeiouyáéí]))*""",
+    re.VERBOSE,
+)
+"""A Western letter in the wrong place is another code page's: cp1252's ø is cp1250's ř."""
 
 
 def as_utf8(data: bytes, encoding: str | None, origin: str) -> bytes:
@@ -25,7 +29,7 @@ def as_utf8(data: bytes, encoding: str | None, origin: str) -> bytes:
 def _western(data: bytes, origin: str) -> str:
     lines = (line for line in io.BytesIO(data) if not line.isascii())
     for cell in (cell for line in lines for cell in re.split(rb'[,;"\t\r\n]', line)):
-        if _DOUBTFUL.search(cell.decode("cp1252", "replace")):
+        if not _WESTERN.fullmatch(cell.decode("cp1252", "replace")):
             readings = ((page, cell.decode(page, "replace")[:30]) for page in _CODE_PAGES)
             choices = (f"{page} for {text!r}" for page, text in readings if "\ufffd" not in text)
             raise TocsinError(

@@ -6,9 +6,6 @@ from tocsin_agent.core.history import Series
 from tocsin_schemas import limits
 from tocsin_trainer.history.sheet import listed
 
-_MISSING = (-999, -999.25, -999.9, -9999, -9999.9, -99_999, -999_999)
-"""What loggers write in place of a value."""
-
 
 def screen_values(tags: dict[str, Series], notes: list[str]) -> None:
     """Turns codes for "missing" into bad samples. Huge spikes are left for the grid to drop."""
@@ -17,7 +14,7 @@ def screen_values(tags: dict[str, Series], notes: list[str]) -> None:
         low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
         if max(high, -low) >= limits.MAGNITUDE:
             spiked[name] = np.count_nonzero(np.abs(values) >= limits.MAGNITUDE)
-        if low <= max(_MISSING) and (missing := _missing(values)).any():
+        if low <= max(limits.MISSING_CODES) and (missing := _missing(values)).any():
             tags[name] = Series(times, np.where(missing, np.nan, values))
             coded[name] = np.count_nonzero(missing)
     if spiked:
@@ -28,13 +25,12 @@ def screen_values(tags: dict[str, Series], notes: list[str]) -> None:
     if coded:
         notes.append(
             f"{sum(coded.values()):,} codes for a missing value, such as -9999, in "
-            f"{listed(list(coded))} counted as bad; a live source must mark them bad itself"
+            f"{listed(list(coded))} counted as bad"
         )
 
 
 def _missing(values: np.ndarray) -> np.ndarray:
-    """A tag that goes even half as low by itself may well have measured such a number."""
-    coded = np.isin(values, np.array(_MISSING, values.dtype))
+    coded = np.isin(values, np.array(limits.MISSING_CODES, values.dtype))
     lowest = values[~coded & (values > -limits.MAGNITUDE)].min(initial=0)
     missing: np.ndarray = coded & (values < 2 * lowest)
     return missing
