@@ -4,7 +4,7 @@ import numpy as np
 
 from tests.training.rig import TAGS, calm, faulty, named, raised, table
 from tocsin_trainer.model import groups
-from tocsin_trainer.model.features import run_sums
+from tocsin_trainer.model.extraction import run_sums
 from tocsin_trainer.model.normal import describe
 from tocsin_trainer.training import adapt, train
 

@@ -16,6 +16,7 @@ from tocsin_schemas.config import Rules, load_config
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Evidence
 from tocsin_schemas.times import epoch_ms
+from tocsin_trainer.cores import on_every_core
 from tocsin_trainer.history import History, Table
 from tocsin_trainer.history.sheet import listed
 
@@ -77,7 +78,7 @@ def replay_history(name: str, model: Model, history: History, rules: Rules) -> R
     table = history.grid(tags, card.period_ms, history.max_gap or card.max_gap_ms, classes)
     plant_state = table.rows.values[:, -1] if rules.suppress else None
     rows = table.rows._replace(values=table.rows.values[:, : len(card.tags)])
-    steps = backtest(model, rows, rules, plant_state=plant_state)
+    steps = backtest(model, rows, rules, plant_state=plant_state, spread=on_every_core)
     evidence: dict[tuple[str, str], tuple[Evidence, ...]] = {}
     frames = []
     while chunk := list(islice(steps, _CHUNK)):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tocsin_agent.core.batch import Batch
+from tocsin_agent.core.batch import Batch, Spread
 from tocsin_agent.core.framer import Frame
 from tocsin_agent.core.history import Rows
 from tocsin_agent.core.inference import Floats, Judge, Outputs
@@ -14,7 +14,7 @@ from tocsin_schemas.config import Rules
 from tocsin_schemas.errors import TocsinError
 from tocsin_schemas.messages import Event, UnitState
 
-_CHUNK = 2048
+_CHUNK, _CALLS = 2048, 16
 _MODELS_OWN = Rules()
 
 
@@ -37,9 +37,10 @@ def backtest(
     *,
     plant_state: Floats | None = None,
     unit: str = "replay",
+    spread: Spread = map,
 ) -> Iterator[Step]:
     """A step for each row, and one for each gap between runs."""
-    watch, batch = Watch(unit, model, rules), Batch(model)
+    watch, batch = Watch(unit, model, rules), Batch(model, _CALLS, spread)
     annunciator, memory = watch.annunciator, watch.annunciator.memory
     steps: list[Step] = []
 

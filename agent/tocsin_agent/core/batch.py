@@ -1,6 +1,6 @@
 """Gathers the rows of all watches that share a model, and judges them in one call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +12,19 @@ from tocsin_schemas.errors import TocsinError
 
 Listener = Callable[[Frame, Outputs | None, int], None]
 """Called after a watch has taken a frame, with the outputs and their index if it was judged."""
+Spread = Callable[[Callable[[int], Outputs], Iterable[int]], Iterable[Outputs]]
+"""As `map`."""
 
 _VALUES = 1 << 17
 """In one call. The model needs ten times their memory, and larger batches are little faster."""
 
 
 class Batch:
-    def __init__(self, model: Judge) -> None:
-        card = model.card
-        size = max(1, min(256, _VALUES // (card.window * len(card.tags))))
+    def __init__(self, model: Judge, calls: int = 1, spread: Spread = map) -> None:
+        """It gathers the windows for this many calls, which `spread` may make side by side."""
+        card, self._spread = model.card, spread
+        self._in_a_call = max(1, min(256, _VALUES // (card.window * len(card.tags))))
+        size = calls * self._in_a_call
         self.model, self._rows = model, card.window
         self.failure = ""
         """Why the model last failed to run. The caller empties it."""
@@ -63,8 +67,14 @@ class Batch:
 
     def _ask(self, windows: Floats, conditions: NDArray[np.int64]) -> Outputs | None:
         """A model that fails leaves its own units blind, and no others."""
+
+        def call(start: int) -> Outputs:
+            part = slice(start, start + self._in_a_call)
+            return self.model.run(windows[part], conditions[part])
+
         try:
-            return self.model.run(windows, conditions)
+            parts = list(self._spread(call, range(0, len(windows), self._in_a_call)))
         except TocsinError as error:
             self.failure = str(error)
             return None
+        return Outputs(*map(np.concatenate, zip(*parts, strict=True))) if parts[1:] else parts[0]

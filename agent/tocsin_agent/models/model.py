@@ -15,6 +15,7 @@ from tocsin_agent.models.structure import graph_checksum, read_metadata
 from tocsin_schemas import limits
 from tocsin_schemas.card import CARD_KEY, FORMAT_VERSION, OUTPUTS, Card, Sample
 from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.versions import check_json_version
 
 TOLERANCE = 1e-2
 """How far another processor's float32 arithmetic may move a sample's outputs."""
@@ -106,20 +107,11 @@ def _failure(error: Exception) -> str:
     return f"onnxruntime cannot run the model: {' '.join(str(error).split())[:300]}"
 
 
-class _Versioned(msgspec.Struct):
-    format_version: int
-
-
 def _read_card(metadata: dict[str, bytes]) -> Card:
     if CARD_KEY not in metadata:
         raise ValueError("it has no Tocsin card: it is cut short, or not from `tocsin train`")
     try:
-        version = msgspec.json.decode(metadata[CARD_KEY], type=_Versioned).format_version
-        if version != FORMAT_VERSION:
-            raise ValueError(
-                f"it has model format version {version}, and this release reads {FORMAT_VERSION}: "
-                "upgrade Tocsin"
-            )
+        check_json_version("model", metadata[CARD_KEY], FORMAT_VERSION)
         return msgspec.json.decode(metadata[CARD_KEY], type=Card)
     except msgspec.DecodeError as error:
         raise ValueError(f"its card is damaged: {error}") from None

@@ -11,6 +11,7 @@ from typing import TypeVar
 import msgspec
 
 from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.versions import check_version
 
 log = logging.getLogger(__name__)
 
@@ -82,9 +83,8 @@ def reading(path: Path, version: int) -> Iterator[sqlite3.Connection]:
 
 def _version(database: sqlite3.Connection, path: Path, version: int) -> int:
     found: int = database.execute("PRAGMA user_version").fetchone()[0]
-    if found > version:
-        raise TocsinError(
-            f"{path}: it has format version {found}, and this release reads {version}: "
-            "upgrade Tocsin"
-        )
+    try:
+        check_version("database", found, version)
+    except TocsinError as error:
+        raise TocsinError(f"{path}: {error}") from None
     return found

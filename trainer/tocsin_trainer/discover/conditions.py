@@ -19,7 +19,7 @@ from tocsin_trainer.discover.levels import (
     steadied,
 )
 from tocsin_trainer.history import Table
-from tocsin_trainer.methods.lssvm import Indices, blocks
+from tocsin_trainer.methods.kernel import Indices, blocks
 
 MAX_SETTINGS = 200
 _EXPLAINED = 0.15  # of the other tags' variance, for a tag to be chosen unasked

@@ -8,7 +8,7 @@ from scipy.ndimage import binary_closing, median_filter
 
 from tocsin_trainer.discover.levels import SAMPLE, middle_and_spread
 from tocsin_trainer.history import UNLABELLED, UNNAMED, Table
-from tocsin_trainer.methods.lssvm import Indices
+from tocsin_trainer.methods.kernel import Indices
 
 NO_CONDITION = -1
 EXCURSION = 6

@@ -18,7 +18,7 @@ from tocsin_trainer.discover.events import quiet_rows
 from tocsin_trainer.discover.levels import Values
 from tocsin_trainer.discover.signatures import BEFORE, ORDINARY, Yardstick, directions
 from tocsin_trainer.history import UNNAMED, Table
-from tocsin_trainer.methods.lssvm import Indices
+from tocsin_trainer.methods.kernel import Indices
 
 MAX_TYPES = 20
 MAX_EVENTS = 5000

@@ -15,7 +15,7 @@ from tocsin_trainer.discover.fault_types import FaultTypes, Mark, find_types, un
 from tocsin_trainer.history import Event, History, Table, write_frame, write_labels
 from tocsin_trainer.history.labels import label_key
 from tocsin_trainer.history.write import moments
-from tocsin_trainer.methods.lssvm import Indices
+from tocsin_trainer.methods.kernel import Indices
 
 _DOUBTFUL = 0.35  # a silhouette below this means that the types overlap
 

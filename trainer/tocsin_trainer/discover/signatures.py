@@ -9,7 +9,7 @@ import numpy as np
 from tocsin_trainer.discover.events import quiet_rows
 from tocsin_trainer.discover.levels import SAMPLE, Values, middle_and_spread, quantiles
 from tocsin_trainer.history import Table
-from tocsin_trainer.methods.lssvm import Indices
+from tocsin_trainer.methods.kernel import Indices
 
 BEFORE = 20
 """An event is compared with this many normal rows before it, so drift and grade drop out."""

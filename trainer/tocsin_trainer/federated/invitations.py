@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 from tocsin_agent.files import write_atomically
 from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.versions import Versioned, check_json_version
 
 FORMAT_VERSION = 1
 COORDINATOR_FILE = "coordinator.json"
@@ -27,11 +28,7 @@ LOOPBACK = "127.0.0.1"
 _LIFETIME = timedelta(days=5 * 365)
 
 
-class _Versioned(msgspec.Struct, frozen=True):
-    format_version: int
-
-
-class _Keys(_Versioned, frozen=True):
+class _Keys(Versioned, frozen=True):
     host: str
     port: int
     certificate: str
@@ -84,10 +81,10 @@ def invite(folder: Path, address: str, sites: Sequence[str]) -> list[Path]:
 def read(path: Path, kind: type[Kind]) -> Kind:
     data = path.read_bytes()
     try:
-        version = msgspec.json.decode(data, type=_Versioned).format_version
-        if version > FORMAT_VERSION:
-            raise TocsinError(f"{path}: format version {version} needs a newer Tocsin")
+        check_json_version("invitation", data, FORMAT_VERSION)
         return msgspec.json.decode(data, type=kind)
+    except TocsinError as error:
+        raise TocsinError(f"{path}: {error}") from None
     except (msgspec.DecodeError, UnicodeError):
         what = "a site's invitation" if kind is Invitation else "the coordinator's file"
         raise TocsinError(f"{path}: this is not {what} from `tocsin federate invite`") from None

@@ -9,8 +9,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tocsin_trainer.methods.kernel import ClassWeight, Floats, Kernel, Machine, gram, row_weights
-from tocsin_trainer.methods.kernel import Indices as Indices
-from tocsin_trainer.methods.kernel import blocks as blocks
 
 
 class KernelClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""From a window of raw values to features. It exists only as ONNX; training runs this graph.
+"""From a window of raw values to features. It exists only as ONNX, which training runs too.
 
 Each tag gives four signals: its *level* in standard deviations, its *step* from the row before,
 its *residual* (what the other tags and the last two rows do not explain), and the residual's mean
@@ -8,25 +8,19 @@ A row that is missing, or older than the run, counts as perfectly normal. So a p
 or a lost tag can only make a unit look calmer, and never raises an alarm.
 """
 
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import spox.opset.ai.onnx.v21 as op
-from numpy.lib.stride_tricks import sliding_window_view
-from onnxruntime import InferenceSession
-from spox import Var, build
+from spox import Var
 
-from tocsin_agent.models.model import open_session
-from tocsin_trainer.model.groups import Groups, Order, blocks, grouped, groups_of, ungrouped
+from tocsin_trainer.model.groups import Groups, Order, blocks, grouped, ungrouped
 from tocsin_trainer.model.tensors import (
     Floats,
     Indices,
     as_float,
-    float_input,
     floats,
-    index_input,
     ints,
     largest,
     part,
@@ -37,7 +31,7 @@ from tocsin_trainer.model.tensors import (
 
 LAGS = 2
 LONGEST_WINDOW, SHORTEST_WINDOW = 128, 32
-_BLOCK = 16
+BLOCK = 16
 """Every window is a whole number of these rows."""
 ROW, BRIEF, SHORT, LONG, WHOLE = range(5)
 MEANS = {
@@ -60,7 +54,6 @@ _SWELL_ROWS = 2 * _SWELL_STRIDE
 _CALM, _LOUD, _CALM_SWELLS = 1.3, 3.5, 3
 _GLITCH, _MOST_GLITCHES = 5.0, 3
 _ENERGY_FLOOR = 0.3
-_BATCH_VALUES = 100_000
 
 T = TypeVar("T")
 
@@ -240,8 +233,8 @@ def _sums(
 
 def _smoothed(x: Var, rows: int) -> Var:
     """The mean over each swell. Summing strides a block at a time spares multiplying by zeros."""
-    adder = floats(np.kron(np.eye(_BLOCK // _SWELL_STRIDE), np.ones(_SWELL_STRIDE)) / _SWELL_ROWS)
-    by_block = op.matmul(adder, op.reshape(x, ints([0, rows // _BLOCK, _BLOCK, -1])))
+    adder = floats(np.kron(np.eye(BLOCK // _SWELL_STRIDE), np.ones(_SWELL_STRIDE)) / _SWELL_ROWS)
+    by_block = op.matmul(adder, op.reshape(x, ints([0, rows // BLOCK, BLOCK, -1])))
     strides = op.reshape(by_block, ints([0, rows // _SWELL_STRIDE, -1]))
     return op.add(part(strides, 0, -1), part(strides, 1))
 
@@ -279,62 +272,3 @@ def features_graph(sums: Var, fills: Var, scaling: Scaling[Var]) -> Var:
     logs = op.log(op.div(op.add(energy, unseen), floats(1 + _ENERGY_FLOOR)))
     raw = op.concat([part(sums, 0, MEAN_COUNT), logs], axis=1)
     return op.mul(raw, scaling.gain)
-
-
-def windows(values: Floats, at: Indices, rows: int) -> Iterator[Floats]:
-    """Batches of the windows that end at these rows of one run."""
-    span = rows + LAGS
-    size = max(1, _BATCH_VALUES // (span * values.shape[1]))
-    for begin in range(0, len(at), size):
-        ends = at[begin : begin + size]
-        first = int(ends.min()) - span + 1
-        stretch = values[max(first, 0) : ends.max() + 1]
-        if first < 0:
-            stretch = np.vstack([np.full((-first, values.shape[1]), np.nan, np.float32), stretch])
-        view = sliding_window_view(stretch, span, axis=0).transpose(0, 2, 1)
-        yield np.ascontiguousarray(view[ends - ends.min()])
-
-
-def run_sums(
-    values: Floats, at: Indices, signals: Signals[Floats], rows: int, order: Order
-) -> Sums[Floats]:
-    parts = (
-        in_blocks(signals, order)._asdict() | groups_of(order)._asdict()
-        if order
-        else signals._asdict()
-    )
-    given = {name: each[None] for name, each in parts.items()}
-    session = _sums_session(tuple(each.shape for each in given.values()), rows)
-    batches = [session.run(None, {"window": each, **given}) for each in windows(values, at, rows)]
-    return Sums(*(np.concatenate(each) for each in zip(*batches, strict=True)))
-
-
-def run_features(sums: Sums[Floats], scaling: Scaling[Floats]) -> Floats:
-    given = {name: each[None] for name, each in scaling._asdict().items()}
-    features: Floats = _features_session().run(
-        None, {"sums": sums.sums, "fills": sums.fills, **given}
-    )[0]
-    return features
-
-
-@cache
-def _sums_session(shapes: tuple[tuple[int, ...], ...], rows: int) -> InferenceSession:
-    """`shapes` are those of the signals, and then of any groups."""
-    window, count = float_input("batch", rows + LAGS, shapes[0][-1]), len(Signals._fields)
-    signals = Signals(*(float_input(*shape) for shape in shapes[:count]))
-    groups = Groups(*(index_input(*shape) for shape in shapes[count:])) if shapes[count:] else None
-    sums, _ = sums_graph(window, signals, rows, groups)
-    inputs = {"window": window, **signals._asdict(), **(groups._asdict() if groups else {})}
-    model = build(inputs, sums._asdict())
-    return open_session(model.SerializeToString())
-
-
-@cache
-def _features_session() -> InferenceSession:
-    count = len(STATISTICS)
-    sums, fills = (float_input("batch", count, "tags") for _ in range(2))
-    heights = (count - MEAN_COUNT, count)
-    scaling = Scaling(*(float_input(1, height, "tags") for height in heights))
-    inputs = {"sums": sums, "fills": fills, **scaling._asdict()}
-    model = build(inputs, {"features": features_graph(sums, fills, scaling)})
-    return open_session(model.SerializeToString())

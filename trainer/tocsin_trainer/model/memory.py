@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tocsin_agent.models.structure import read_metadata
 from tocsin_schemas.card import TagProfile
 from tocsin_schemas.errors import TocsinError
+from tocsin_schemas.versions import check_json_version
 from tocsin_trainer import methods
 from tocsin_trainer.model.detection import Detectors
 from tocsin_trainer.model.faults import KnownFault
@@ -100,10 +101,6 @@ def merge_spans(spans: list[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     )
 
 
-class _Versioned(Struct):
-    format_version: int
-
-
 def to_arrays(memory: Memory) -> dict[str, NDArray[Any]]:
     """The arrays, and under `index` the JSON that says what each is."""
     arrays: dict[str, NDArray[Any]] = {}
@@ -118,12 +115,7 @@ def to_arrays(memory: Memory) -> dict[str, NDArray[Any]]:
 
 def from_arrays(arrays: "methods.Arrays") -> Memory:
     index = arrays["index"].tobytes()
-    version = msgspec.json.decode(index, type=_Versioned).format_version
-    if version != MEMORY_VERSION:
-        raise TocsinError(
-            f"it has memory format version {version}, and this release reads {MEMORY_VERSION}: "
-            "upgrade Tocsin"
-        )
+    check_json_version("memory", index, MEMORY_VERSION)
     return msgspec.json.decode(index, type=Memory, dec_hook=lambda _, name: arrays[name])
 
 

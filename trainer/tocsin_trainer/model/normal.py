@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from tocsin_trainer.model.extraction import run_features, run_sums
 from tocsin_trainer.model.features import (
     LAGS,
     MEAN_COUNT,
@@ -14,8 +15,6 @@ from tocsin_trainer.model.features import (
     Scaling,
     Signals,
     Sums,
-    run_features,
-    run_sums,
     statistic_spans,
 )
 from tocsin_trainer.model.groups import Order, members, order_tags

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from tocsin_trainer.history import UNLABELLED, UNNAMED, Table
-from tocsin_trainer.model.features import LONGEST_WINDOW, SHORTEST_WINDOW
+from tocsin_trainer.model.features import BLOCK, LONGEST_WINDOW, SHORTEST_WINDOW
 from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.recognition import recognise
 from tocsin_trainer.model.tensors import Flags, Floats, Indices
@@ -70,7 +70,8 @@ def choose_window(normal: int, found: list[Occurrence]) -> int:
     """As long as the normal rows can vouch for, and the faults can fill."""
     lengths = [each.stop - each.start for each in found if each.fault]
     longest = np.quantile(lengths, 0.9) if lengths else np.inf
-    return int(np.clip(min(normal / 3, 3 * longest), SHORTEST_WINDOW, LONGEST_WINDOW)) // 16 * 16
+    rows = int(np.clip(min(normal / 3, 3 * longest), SHORTEST_WINDOW, LONGEST_WINDOW))
+    return rows // BLOCK * BLOCK
 
 
 def settled(values: Floats, normal: Flags, found: list[Occurrence], window: int) -> Flags:

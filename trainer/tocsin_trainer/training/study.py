@@ -9,8 +9,9 @@ from tocsin_trainer import methods
 from tocsin_trainer.history import Table
 from tocsin_trainer.methods import UNLABELLED, Examples
 from tocsin_trainer.model.export import Probes
+from tocsin_trainer.model.extraction import windows
 from tocsin_trainer.model.faults import KnownFault, signature
-from tocsin_trainer.model.features import STATISTICS, windows
+from tocsin_trainer.model.features import STATISTICS
 from tocsin_trainer.model.memory import Memory, merge_spans
 from tocsin_trainer.model.normal import Normal
 from tocsin_trainer.model.novelty import fit_envelopes, widened
@@ -177,7 +178,7 @@ def _probes(
             (each.series, np.linspace(0, len(each.series) - 2, 8).astype(int), each.visit.index)
         )
     return Probes(
-        np.concatenate([w for run, at, c in runs for w in windows(run, at, normals[c].window)]),
+        np.concatenate([windows(run, at, normals[c].window) for run, at, c in runs]),
         np.concatenate([np.full(len(at), c) for _, at, c in runs]),
         np.concatenate([normals[c].features(run, at) for run, at, c in runs]),
     )

@@ -1,0 +1,21 @@
+"""Whatever users store carries a format version. One from a later release is refused by name."""
+
+import msgspec
+
+from tocsin_schemas.errors import TocsinError
+
+
+class Versioned(msgspec.Struct, frozen=True):
+    format_version: int
+
+
+def check_version(kind: str, found: int, known: int) -> None:
+    if found > known:
+        raise TocsinError(
+            f"it has {kind} format version {found}, and this release reads {known}: upgrade Tocsin"
+        )
+
+
+def check_json_version(kind: str, data: bytes, known: int) -> None:
+    """Before the rest is decoded, which a later version may have changed."""
+    check_version(kind, msgspec.json.decode(data, type=Versioned).format_version, known)
