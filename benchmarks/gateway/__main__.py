@@ -7,17 +7,17 @@ from pathlib import Path
 
 import click
 
-from benchmarks.gateway import commands, cpu, latency, models, receivers
+from benchmarks.gateway import commands, cpu, latency, models, overheads, receivers
 from benchmarks.gateway.loads import Load
 from benchmarks.pages import data_option
 
-PARTS = ("peers", "scaling", "overload", "latency", "overheads", "others")
+PARTS = ("peers", "scaling", "overload", "latency", "overheads", "commands")
 
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @data_option
-@click.option("--seconds", default=10, show_default=True, help="Of load in each measurement.")
+@click.option("--seconds", default=6, show_default=True, help="Of load in each measurement.")
 def main(parts: tuple[str, ...], data: Path, seconds: int) -> None:
     """Print the tables of docs/performance.md: these, or all."""
     if not receivers.NODE_RED.exists():
@@ -34,8 +34,8 @@ def main(parts: tuple[str, ...], data: Path, seconds: int) -> None:
             "scaling": cpu.scaling(load, model, data, seconds),
             "overload": cpu.overload(load, model, seconds),
             "latency": latency.latency(load, model, seconds),
-            "overheads": commands.overheads(load, model, data),
-            "others": commands.others(data),
+            "overheads": overheads.overheads(load, model, data),
+            "commands": commands.commands(load, model, data),
         }
         for part in parts or PARTS:
             click.echo(f"\n## {part}\n")

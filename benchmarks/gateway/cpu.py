@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
 from benchmarks.gateway import models, receivers
@@ -15,7 +16,7 @@ from tests.support.brokers import Client, Mosquitto
 from tests.support.waiting import wait_for
 from tocsin_agent.models.model import load_model
 
-_WARM_SECONDS = 3
+_WARM_SECONDS, _ROUNDS = 3, 3
 
 
 class Cost(NamedTuple):
@@ -72,6 +73,15 @@ def measure(who: str, load: Load, model: Path, seconds: int) -> Cost:
     return Cost(cpu / values, in_model / values, memory, lost)
 
 
+def in_turns(cases: list[tuple[str, Load, Path]], seconds: int) -> list[Cost]:
+    """The median CPU, the most memory and all losses. Turns make a slow spell hurt all alike."""
+    costs = np.array([[measure(*case, seconds) for case in cases] for _ in range(_ROUNDS)])
+    return [
+        Cost(*np.median(each[:, :2], axis=0), each[:, 2].max(), int(each[:, 3].sum()))
+        for each in costs.swapaxes(0, 1)
+    ]
+
+
 def _changes(load: Load, rows: int) -> int:
     return sum(
         row == 0 or now != was
@@ -101,7 +111,7 @@ def against_peers(base: Load, model: Path, seconds: int) -> Iterator[str]:
     ):
         load = replace(base, kind=kind, **manner)
         names = ["tocsin", "script", *(["node-red"] if kind in ("single", "batch") else [])]
-        costs = [measure(who, load, model, seconds) for who in names]
+        costs = in_turns([(who, load, model) for who in names], seconds)
         ours, peers = costs[0], [*costs[1:], None][:2]
         cells = [
             title,
@@ -122,13 +132,14 @@ def scaling(base: Load, model: Path, data: Path, seconds: int) -> Iterator[str]:
     yield "| MQTT batches | Share of a core | Times the first | MiB | Values lost |"
     yield "| --- " * 5 + "|"
     first = None
-    for title, load, its_model in (
-        ("100 units of 53 tags, once a second", base, model),
-        ("1,000 units", replace(base, units=1000), model),
-        ("530 tags", replace(base, tags=tags, rows=rows), wide),
-        ("Ten rows a second", replace(base, period=100), quick),
-    ):
-        cost = measure("tocsin", load, its_model, seconds)
+    cases = {
+        "100 units of 53 tags, once a second": ("tocsin", base, model),
+        "1,000 units": ("tocsin", replace(base, units=1000), model),
+        "530 tags": ("tocsin", replace(base, tags=tags, rows=rows), wide),
+        "Ten rows a second": ("tocsin", replace(base, period=100), quick),
+    }
+    costs = in_turns(list(cases.values()), seconds)
+    for (title, (_, load, _)), cost in zip(cases.items(), costs, strict=True):
         share = cost.cpu * load.units * len(load.tags) / load.period / 1000
         first = first or share
         yield f"| {title} | {share:.1%} | {share / first:.1f} | {cost.memory:.0f} | {cost.lost} |"

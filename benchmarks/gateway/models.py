@@ -58,3 +58,9 @@ def restamp(model: Path, out: Path, **card) -> Path:
     entry.value = json.dumps(json.loads(entry.value) | card)
     onnx.save(proto, out)
     return out
+
+
+def repeated(table: pl.DataFrame, copies: int) -> pl.DataFrame:
+    span = table["time"].max() - table["time"].min()
+    later = (table.with_columns(pl.col("time") + 2 * copy * span) for copy in range(copies))
+    return pl.concat(later)

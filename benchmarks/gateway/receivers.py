@@ -72,12 +72,11 @@ def node_red(port: int, folder: Path) -> Peer:
     return Peer("node", NODE_RED, "--userDir", folder, "--settings", folder / "settings.js")
 
 
-def _fill_windows(load: Load, card: Card, state_dir: Path) -> None:
-    """Record the rows before the first, so that the agent starts as after a restart."""
-    state_dir.mkdir()
+def record(load: Load, card: Card, state_dir: Path, rows: range) -> None:
+    state_dir.mkdir(exist_ok=True)
     with closing(Recorder(state_dir, 512)) as recorder:
         for unit, name in enumerate(load.names):
-            framer, rows = Framer(card, None), range(-card.window, 0)
+            framer = Framer(card, None)
             frames = (framer.frame(load.stamp(row), load.values(unit, row)) for row in rows)
             recorder.record(name, card, [(frame, "") for frame in frames])
 
@@ -95,7 +94,9 @@ class Tocsin:
         if load.upset:
             text += "[units.u0.faults.unknown]\non_delay = 1\n"
         (folder / "agent.toml").write_text(text + extra)
-        _fill_windows(load, load_model(model).card, folder / "state")
+        card = load_model(model).card
+        # With the rows before the first on record, the agent starts as after a restart.
+        record(load, card, folder / "state", range(-card.window, 0))
         self.agent = Agent(folder / "agent.toml").start()
         self.process, self._load, self._state_dir = self.agent.process, load, folder / "state"
 

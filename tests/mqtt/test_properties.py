@@ -218,4 +218,4 @@ def test_sparkplug_read_in_bulk_is_as_read_metric_by_metric(messages):
 
     for message in messages:
         in_bulk = outcome(lambda each: catalogue.read(each.SerializeToString())[1], message)
-        assert in_bulk == outcome(catalogue.frames, message)
+        assert in_bulk == outcome(catalogue.moments, message)
