@@ -131,7 +131,7 @@ async def test_rebinding_misses_nothing_and_gives_a_new_unit_the_steady_value(pl
 async def test_many_tags_are_not_left_at_a_polling_server_s_fastest_rate(
     plc, watcher, monkeypatch, tags, asked
 ):
-    monkeypatch.setattr(subscription, "SAMPLES_PER_SECOND", 60)  # this server grants 25 a tag
+    monkeypatch.setattr(subscription, "SAMPLES_PER_SECOND", 80)  # this server grants 33 a tag
     service, modified = plc.server.iserver.subscription_service, []
     modify = service.modify_monitored_items
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from tocsin_agent.core.annunciator import Annunciator
+from tocsin_agent.core.annunciator import Annunciator, Memory
 from tocsin_agent.core.framer import Frame, Phase
 from tocsin_agent.core.lane import Lane
 from tocsin_agent.core.notices import Notices, listed
@@ -46,7 +46,7 @@ class Unit:
         self.comparison = Comparison()
         self.lanes = [live]
         self._notices = Notices()
-        self.urgent = False
+        self.urgent = live.watch.on_edge()
         """Whether its next samples must be read at once: an event may hang on them, or rows are
         coming faster than real time, so that several may be among them."""
         self._judged_before = self._last_row = 0
@@ -78,6 +78,10 @@ class Unit:
             # A connection that does not vouch for its tags proves nothing until one is heard.
             if feed and (not up or feed.timeout is None):
                 feed.alive = up
+
+    def resume(self, memory: Memory) -> None:
+        self.live.watch.resume(memory)
+        self.urgent = self.live.watch.on_edge()
 
     def settle(self, now: int) -> list[tuple[Frame, str]]:
         """Follow up on the rows just judged. Returns the live model's."""

@@ -159,7 +159,7 @@ class Setup:
         """Take up the stored alarm, and say so if the model is not the one that last ran."""
         record = self._gateway.store.units.setdefault(name, UnitRecord())
         annunciator, slots = unit.annunciator, record.models
-        unit.live.watch.resume(record.memory)
+        unit.resume(record.memory)
         ids = dict.fromkeys(("incoming", "shadow"), "")
         ids |= {slot: batch.model.id for slot, batch in plan.models.items()}
         record.models = replace(slots, **ids, deployed=plan.from_config is None)

@@ -12,7 +12,7 @@ from tocsin_agent.sources.opcua.session import NAMESPACES, Session, status_name
 from tocsin_schemas.errors import TocsinError
 
 NAMESPACES_HANDLE = 0
-PUBLISHING_MS = 40
+PUBLISHING_MS = 30
 KEEP_ALIVE_MS = 1_000
 SLOWEST_POLL_MS = 1_000
 LIFETIME_MS = 120_000
