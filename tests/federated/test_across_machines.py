@@ -126,7 +126,7 @@ def test_a_bad_invitation_is_not_written(tmp_path, words, cause):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("time,flow", "not a site's invitation"), ('{"format_version": 2}', "needs a newer Tocsin")],
+    [("time,flow", "not a site's invitation"), ('{"format_version": 2}', "upgrade Tocsin")],
 )
 def test_a_file_that_is_no_invitation_is_refused(tmp_path, text, cause):
     (tmp_path / "file").write_text(text)
