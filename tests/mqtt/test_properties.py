@@ -96,6 +96,14 @@ def test_a_full_backlog_sheds_only_once_that_has_lasted():
     assert [sheds(each * backlog.PATIENCE) for each in seconds] == [False, False, True, True, False]
 
 
+def test_only_scraps_that_came_together_are_handled_as_one():
+    scraps = backlog.Backlog()
+    for arrival, data in ((0, b"a"), (5, b"b"), (1000, b"c")):
+        scraps.add(arrival, data)
+    assert [scraps.take(0)[:2] for _ in range(2)] == [(0, b"ab"), (1000, b"c")]
+    assert scraps.size == 0
+
+
 def damaged(draw, node):
     """The document with one part replaced."""
     if not node or type(node) not in (dict, list) or draw(st.integers(0, 5)) == 5:

@@ -88,7 +88,8 @@ class Unit:
         live = self.live
         taken, live.taken = live.taken, []
         if taken:
-            hurried = len(taken) > 1 or now - self._last_row < live.card.period_ms / 2
+            # Waiting alone can bring two rows within a third of a period.
+            hurried = len(taken) > 1 or now - self._last_row < live.card.period_ms / 4
             self.urgent, self._last_row = hurried or live.watch.on_edge(), now
         if len(self.lanes) > 1:
             if self.shadow:

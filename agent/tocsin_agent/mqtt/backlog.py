@@ -12,6 +12,8 @@ CAPACITY = 32 << 20
 SLICE = 64 << 10
 PATIENCE = 20
 """Seconds for which a full backlog only holds the broker back. After that, messages are shed."""
+_TOGETHER = 20
+"""Milliseconds."""
 _SHED_SLICE, _KEPT_PER_TOPIC = 2 << 20, 4
 
 
@@ -26,8 +28,14 @@ class Backlog:
         return self.size >= CAPACITY
 
     def add(self, arrival: int, data: bytes) -> None:
-        self._chunks.append((arrival, data))
+        """Scraps that came together are joined, or a trickle would be chased a scrap at a time."""
         self.size += len(data)
+        if self._chunks:
+            since, last = self._chunks[-1]
+            if 0 <= arrival - since <= _TOGETHER and len(last) + len(data) <= SLICE:
+                self._chunks[-1] = since, last + data
+                return
+        self._chunks.append((arrival, data))
 
     def take(self, now: float) -> tuple[int, bytes, bool]:
         """The oldest slice: when it arrived, its bytes, and whether its messages must be shed."""
