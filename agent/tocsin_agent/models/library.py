@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 from collections.abc import Collection
 from pathlib import Path
 
@@ -52,6 +53,7 @@ class Library:
     def unload_others(self, running: Collection[str]) -> None:
         for id in self._loaded.keys() - running:
             del self._loaded[id]
+        gc.collect()  # a change leaves cycles, and the service seldom searches for them
         give_back_free_memory()
 
     def delete_others(self, wanted: Collection[str]) -> None:
