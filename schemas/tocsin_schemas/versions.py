@@ -1,4 +1,4 @@
-"""Whatever users store carries a format version. One from a later release is refused by name."""
+"""Whatever users store carries a format version. Any other is refused by name."""
 
 import msgspec
 
@@ -10,7 +10,7 @@ class Versioned(msgspec.Struct, frozen=True):
 
 
 def check_version(kind: str, found: int, known: int) -> None:
-    if found > known:
+    if found != known:
         raise TocsinError(
             f"it has {kind} format version {found}, and this release reads {known}: upgrade Tocsin"
         )

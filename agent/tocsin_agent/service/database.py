@@ -84,7 +84,8 @@ def reading(path: Path, version: int) -> Iterator[sqlite3.Connection]:
 def _version(database: sqlite3.Connection, path: Path, version: int) -> int:
     found: int = database.execute("PRAGMA user_version").fetchone()[0]
     try:
-        check_version("database", found, version)
+        if found:  # a new file has none yet
+            check_version("database", found, version)
     except TocsinError as error:
         raise TocsinError(f"{path}: {error}") from None
     return found
