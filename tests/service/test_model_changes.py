@@ -113,3 +113,16 @@ def test_a_damaged_earlier_model_does_not_bar_the_way_back(rig):
     assert "damaged" in rig.agent.command("rollback", "mill").output
     rig.agent.must("rollback", "mill")
     assert live(rig) == first
+
+
+def test_an_earlier_model_that_is_only_out_of_reach_stays_in_the_history(rig):
+    first = live(rig)
+    rig.agent.must("deploy", "mill", rig.model("second", delay=3))
+    rig.agent.kill()
+    stored = rig.state_dir / f"models/{first}.onnx"
+    away = stored.rename(rig.folder / "away")
+    rig.agent.start()
+    assert rig.agent.command("rollback", "mill").exit_code == 1
+    away.rename(stored)
+    rig.agent.must("rollback", "mill")
+    assert live(rig) == first

@@ -15,6 +15,10 @@ from tocsin_agent.models.trial import try_apart
 from tocsin_schemas.errors import TocsinError
 
 
+class DamagedModel(TocsinError):
+    """A stored file is no longer the one that its name stands for, and never will be."""
+
+
 class Library:
     """Units that use the same model get the same batch, and so share a session."""
 
@@ -47,7 +51,7 @@ class Library:
             return self._loaded[id]
         data = await asyncio.to_thread(read_model_file, self.path(id))
         if model_id(data) != id:
-            raise TocsinError(f"{self.path(id)}: the stored model is damaged; deploy it again")
+            raise DamagedModel(f"{self.path(id)}: the stored model is damaged; deploy it again")
         return await self.admit(data, str(self.path(id)))
 
     def unload_others(self, running: Collection[str]) -> None:

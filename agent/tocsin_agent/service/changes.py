@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from tocsin_agent.core.batch import Batch
 from tocsin_agent.core.lane import Lane
 from tocsin_agent.core.unit import Unit
+from tocsin_agent.models.library import DamagedModel
 from tocsin_agent.service.gateway import Gateway
 from tocsin_agent.service.store import Slots
 from tocsin_schemas.errors import TocsinError
@@ -63,7 +64,7 @@ class Changes:
                 raise TocsinError(f"{name} has no earlier model to go back to")
             try:
                 batch = await self._library.open(previous[0])
-            except TocsinError as error:
+            except DamagedModel as error:
                 self._save(name, previous=previous[1:])
                 raise self.refuse(name, f"{error}; it has left the history", by) from None
             lane = self._gateway.lane(name, batch)
